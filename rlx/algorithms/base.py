@@ -54,6 +54,8 @@ class Algorithm(Stateful, ABC):
     """The attributes that `act` reads, which RLlib's RLModule holds. Empty means all of them."""
     discrete: ClassVar[bool] = False
     """Whether this class takes discrete actions. One name may have a class of each kind."""
+    plans: ClassVar[bool] = False
+    """A planner makes no updates: it searches its phases' models at each step, and may remember its last plan."""
     reward_scaling: ClassVar[str] = "none"
     """What `data.reward_scaling=auto` means for this algorithm."""
     presets: ClassVar[Presets] = {}

@@ -68,7 +68,8 @@ def _commands(root: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParse
 
     parser = command("evaluate", "policies.evaluate", "Score each seed of a run.", keys=True)
     parser.add_argument("run", metavar="RUN", help=run)
-    parser.add_argument("--method", choices=["env"], default="env", help="env rolls out in the environment")
+    methods = "env rolls out in the environment; fqe and mb_ope estimate from the data alone"
+    parser.add_argument("--method", choices=["env", "fqe", "mb_ope"], default="env", help=methods)
 
     parser = command("collect", "policies.collect", "Record a policy's episodes as a Minari dataset.")
     parser.add_argument("env", metavar="ENV", help="a Gymnasium id")
