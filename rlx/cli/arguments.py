@@ -71,6 +71,20 @@ def _commands(root: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParse
     methods = "env rolls out in the environment; fqe and mb_ope estimate from the data alone"
     parser.add_argument("--method", choices=["env", "fqe", "mb_ope"], default="env", help=methods)
 
+    seed = "which of the run's seeds (default: the lowest that did not diverge)"
+    parser = command("export", "deploying.export", "Write a policy as an ONNX or MLflow model, in the data's units.")
+    parser.add_argument("run", metavar="RUN", help=run)
+    parser.add_argument("--format", choices=["onnx", "mlflow"], required=True)
+    parser.add_argument("--out", metavar="PATH", required=True, help="a new file for onnx, a new folder for mlflow")
+    parser.add_argument("--seed", type=_seed, metavar="N", help=seed)
+
+    parser = command("predict", "deploying.predict", "Give a policy's action for each row of a table.", keys=True)
+    parser.epilog = "The keys that read a table can follow, such as --data.decimal=comma or --data.episode=batch."
+    parser.add_argument("run", metavar="RUN", help=run)
+    parser.add_argument("table", metavar="TABLE", help="CSV, Parquet or JSON lines, with the policy's observations")
+    parser.add_argument("--out", metavar="FILE", help="a new CSV file (default: standard output)")
+    parser.add_argument("--seed", type=_seed, metavar="N", help=seed)
+
     parser = command("collect", "policies.collect", "Record a policy's episodes as a Minari dataset.")
     parser.add_argument("env", metavar="ENV", help="a Gymnasium id")
     parser.add_argument("--out", metavar="DATASET", required=True, help="a new folder, or a Minari id")

@@ -22,24 +22,26 @@ def is_table(file: Path) -> bool:
 
 def read(files: list[Path], settings: ReadingSettings, scratch: Path) -> Log:
     """One log of all the files. No episode runs from one file into the next."""
+    with workplace(scratch) as (folder, connection):
+        return _log(sources(files, settings, folder, connection), settings, folder, connection)
+
+
+def sources(files: list[Path], settings: ReadingSettings, folder: Path, connection: Any) -> Iterator[Source]:
+    """Each file in natural order, opened when its turn comes."""
     files = sorted(files, key=lambda file: _natural(str(file)))
-    with _workplace(scratch) as (folder, connection):
-        sources = (
-            table_files.open_file(file, label, folder / f"file-{number}", settings, connection)
-            for number, (file, label) in enumerate(zip(files, table_files.labels(files), strict=True))
-        )
-        return _log(sources, settings, folder, connection)
+    for number, (file, label) in enumerate(zip(files, table_files.labels(files), strict=True)):
+        yield table_files.open_file(file, label, folder / f"file-{number}", settings, connection)
 
 
 def read_frame(frame: Any, settings: ReadingSettings, scratch: Path) -> Log:
     from rlx.data.readers.table.typed import open_frame
 
-    with _workplace(scratch) as (folder, connection):
+    with workplace(scratch) as (folder, connection):
         return _log([open_frame(frame)], settings, folder, connection)
 
 
 @contextlib.contextmanager
-def _workplace(scratch: Path) -> Iterator[tuple[Path, Any]]:
+def workplace(scratch: Path) -> Iterator[tuple[Path, Any]]:
     folder = scratch / "table-reader"
     folder.mkdir(parents=True, exist_ok=True)
     with database(folder) as connection:
@@ -51,12 +53,12 @@ def _natural(text: str) -> list[Any]:
     return [int(part) if index % 2 else part.casefold() for index, part in enumerate(re.split(r"([0-9]+)", text))]
 
 
-def _log(sources: Iterable[Source], settings: ReadingSettings, folder: Path, connection: Any) -> Log:
+def _log(tables: Iterable[Source], settings: ReadingSettings, folder: Path, connection: Any) -> Log:
     from rlx.data.readers.table.collecting import Collector
     from rlx.data.readers.table.ordering import arrange
 
     collector = Collector(settings, folder, connection)
-    for source in sources:
+    for source in tables:
         collector.add(source)
     if not collector.rows:
         raise DataError("The table has no rows of data.")

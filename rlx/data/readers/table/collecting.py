@@ -21,11 +21,13 @@ from rlx.data.settings import ReadingSettings
 
 _ARRAYS = {name: name for name in ("observations", "actions", "next_observations")} | {"reward": "rewards"}
 """The log's array for each key."""
-_OR_SPLIT = "or set data.missing=split to drop such rows."
 
 
 class Collector:
     """The first table decides which columns are used. The others must have columns of the same names."""
+
+    or_else = "or set data.missing=split to drop such rows."
+    """The last way out that a message about a bad cell offers."""
 
     def __init__(self, settings: ReadingSettings, folder: Path, connection: Any) -> None:
         self.settings, self.folder, self.connection = settings, folder, connection
@@ -93,10 +95,12 @@ class Collector:
         )
         return {name: found[role] for role, name in _ARRAYS.items() if role in found}, marks
 
+    def _choose(self, names: list[str], batch: list[Cells]) -> Choice:
+        return choose(names, lambda i: convert.looks_numeric(batch[i]), self.settings, self.warnings)
+
     def _begin(self, source: Source, batch: list[Cells]) -> None:
         if not self.sources:
-            names = source.names
-            self._choice = choose(names, lambda i: convert.looks_numeric(batch[i]), self.settings, self.warnings)
+            self._choice = self._choose(source.names, batch)
             days = self._choice.pop("date", [None])[0]
             if "time" in self._choice and holds_dates(batch[self._choice["time"][0]]):
                 self._dates = Dates(self.connection)
@@ -137,9 +141,9 @@ class Collector:
             if role in _ARRAYS and not self.rows:
                 self._name(role, parts)
         self.integer_actions = self.integer_actions and all(
-            convert.holds_integers(batch[i]) for i in self._columns["actions"]
+            convert.holds_integers(batch[i]) for i in self._columns.get("actions", ())
         )
-        no_action = np.isnan(found["actions"]).all(axis=1)
+        no_action = np.isnan(found["actions"]).all(axis=1) if "actions" in found else np.zeros(len(batch[0]), bool)
         no_reward = np.isnan(found["reward"][:, 0]) if "reward" in found else np.zeros_like(no_action)
         if "next_observations" in found:  # a row that leads somewhere is a step, whatever else it lacks
             leads_nowhere = np.isnan(found["next_observations"]).all(axis=1)
@@ -171,7 +175,7 @@ class Collector:
             if len(wrong := np.flatnonzero((values != 0) & (values != 1) & ~np.isnan(values))):
                 raise BadCell(wrong[0], f"{values[wrong[0]]:g}", advice)
             return values
-        advice = f"It must be a number, with a decimal {decimal}. Mend it, choose data.{role} anew, {_OR_SPLIT}"
+        advice = f"It must be a number, with a decimal {decimal}. Mend it, choose data.{role} anew, {self.or_else}"
         width = self._widths.get((role, place))
         if role != "time" and (width or (not self.rows and convert.holds_lists(cells))):
             values = convert.matrix(cells, width, lenient=self.lenient, advice=advice)
@@ -220,7 +224,7 @@ class Collector:
             blank = values < 0 if role == "episode" else ~np.isfinite(values).reshape(len(values), -1).any(axis=1)
             blank &= ~no_step | (role == "episode")
             if blank.any() and not self.lenient:
-                advice = f"Fill it in, set data.{role}=none to ignore the column, {_OR_SPLIT}"
+                advice = f"Fill it in, set data.{role}=none to ignore the column, {self.or_else}"
                 raise self._refusal(self._columns[role][0], BadCell(int(blank.argmax()), "blank or not finite", advice))
             found["observations"][blank] = np.nan
             if role in ("terminal", "truncated"):

@@ -68,7 +68,13 @@ def matching(name: str, names: list[str]) -> list[int]:
     return exact or [i for i, other in enumerate(names) if key(other) == key(name)]
 
 
-def choose(names: list[str], is_numeric: Callable[[int], bool], settings: TableSettings, warnings: list[str]) -> Choice:
+def choose(
+    names: list[str],
+    is_numeric: Callable[[int], bool],
+    settings: TableSettings,
+    warnings: list[str],
+    needed: tuple[str, ...] = ("actions", "observations"),
+) -> Choice:
     chosen = _given(names, settings, warnings)
     seen = set(chosen.get("observations", ()))  # an observation may also be the time, say
     taken = {i for role, columns in chosen.items() if role != "observations" for i in columns}
@@ -101,9 +107,9 @@ def choose(names: list[str], is_numeric: Callable[[int], bool], settings: TableS
         if others := [i for i in found_actions if i not in chosen["actions"]]:
             warnings.append(f"Not taken as actions: {listed(names[i] for i in others)}. Set data.actions to use them.")
         free = [i for i in free if i not in found_actions]
-    if "observations" not in chosen and chosen["actions"]:
+    if "observations" not in chosen:
         chosen["observations"] = _observations(names, free, is_numeric, warnings)
-    for role in ("actions", "observations"):
+    for role in needed:
         if not chosen.get(role):
             raise DataError(
                 f"It is not clear which columns are the {role}. Set data.{role} to their names or positions; "

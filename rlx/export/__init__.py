@@ -1,0 +1,1 @@
+"""Putting a policy to use: as an ONNX or MLflow model, or on the rows of a table."""

@@ -1,0 +1,85 @@
+"""Exporting a policy: what is refused, what is stored, and the check before it is written."""
+
+import importlib.util
+from typing import Any
+
+from rlx.core.errors import UserError
+from rlx.export import agreement, mlflow_model, onnx_model
+from rlx.export.destination import new_path, staged
+from rlx.export.flat_policy import FlatPolicy
+
+FORMAT_VERSION = 1
+
+
+def export(policy: FlatPolicy, format: str, out: str) -> dict[str, Any]:
+    path = new_path(out)
+    _check_possible(policy, format)
+    facts = _facts(policy)
+    with staged(path) as partial:
+        graph = onnx_model.trace(policy.algorithm, policy.units, facts)
+        difference = agreement.check(_in_runtime(graph, policy), policy)
+        if format == "onnx":
+            partial.write_bytes(graph)
+        else:
+            difference = agreement.check(mlflow_model.save(graph, facts, partial), policy)
+    return {
+        "path": str(path),
+        "format": format,
+        "run_dir": policy.run.folder.location,
+        **facts,
+        "difference": difference,
+    }
+
+
+def _check_possible(policy: FlatPolicy, format: str) -> None:
+    if policy.remembers:
+        reason = (
+            "is a planner: it searches its models afresh at each step, and remembers its last plan"
+            if policy.algorithm.plans
+            else "has a `reset`, so it remembers earlier steps"
+        )
+        raise UserError(
+            f"{policy.algorithm.name} cannot be exported to {'ONNX' if format == 'onnx' else 'MLflow'}, where each "
+            f"row stands alone. It {reason}. Use rlx.load_policy in Python, or `rlx predict` on a table."
+        )
+    if missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if not importlib.util.find_spec(name)]:
+        raise UserError(
+            f"Exporting needs {', '.join(missing)}. Install rlx with its extra: pip install 'path/to/rlx[onnx]'."
+        )
+
+
+def _facts(policy: FlatPolicy) -> dict[str, Any]:
+    """What the model says of itself, as plain JSON."""
+    spaces, units = policy.spaces, policy.units
+    return {
+        "format_version": FORMAT_VERSION,
+        "algorithm": policy.algorithm.name,
+        "run": policy.run.id,
+        "seed": policy.trained.seed,
+        "observation_names": list(spaces.observation_names),
+        "history": units.history,
+        "action_names": list(spaces.action_names),
+        "action_bounds": None if spaces.discrete else [list(units.action_low), list(units.action_high)],
+        "action_values": list(spaces.action_values) if spaces.action_values else None,
+        "warnings": list(policy.run.record.problem.warnings),
+    }
+
+
+def _in_runtime(graph: bytes, policy: FlatPolicy) -> agreement.Model:
+    import onnxruntime
+    from onnxruntime.capi import onnxruntime_pybind11_state as faults
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+
+    def model(rows: Any) -> Any:
+        try:
+            session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+            return session.run(None, {"observations": rows})[0]
+        except (faults.Fail, faults.InvalidArgument, faults.InvalidGraph, faults.NotImplemented) as error:
+            raise UserError(
+                f"{policy.algorithm.name} cannot be exported, because ONNX Runtime cannot run its `act`: "
+                f"{' '.join(str(error).split()).rstrip('.')}. Use rlx.load_policy."
+            ) from error
+
+    return model
