@@ -1,6 +1,7 @@
 """Exporting a policy: what is refused, what is stored, and the check before it is written."""
 
 import importlib.util
+import os
 from typing import Any
 
 from rlx.core.errors import UserError
@@ -14,6 +15,9 @@ FORMAT_VERSION = 1
 def export(policy: FlatPolicy, format: str, out: str) -> dict[str, Any]:
     path = new_path(out)
     _check_possible(policy, format)
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # each library reads its own as it is imported
+    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     facts = _facts(policy)
     with staged(path) as partial:
         graph = onnx_model.trace(policy.algorithm, policy.units, facts)

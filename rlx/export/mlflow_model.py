@@ -1,7 +1,7 @@
 """Wrapping an ONNX model as an MLflow model, which holds source code and no pickle."""
 
-import os
 import tempfile
+import warnings
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -14,7 +14,6 @@ from rlx.export.agreement import Model
 
 def save(onnx_model: bytes, facts: Mapping[str, Any], path: Path) -> Model:
     """Write the model's folder, and load it again as a server would."""
-    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     import mlflow.pyfunc
     from mlflow.models import ModelSignature
     from mlflow.types import Schema, TensorSpec
@@ -22,7 +21,8 @@ def save(onnx_model: bytes, facts: Mapping[str, Any], path: Path) -> Model:
     choices = facts["action_values"]
     kind = np.dtype(np.int64 if choices and all(value % 1 == 0 for value in choices) else np.float64)
     actions = TensorSpec(kind, (-1,) if choices else (-1, len(facts["action_names"])))
-    with tempfile.TemporaryDirectory() as scratch:
+    # MLflow would advise type hints and an input example, from which it makes an input schema.
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(record=True):
         graph = Path(scratch, "policy.onnx")
         graph.write_bytes(onnx_model)
         mlflow.pyfunc.save_model(
@@ -34,5 +34,5 @@ def save(onnx_model: bytes, facts: Mapping[str, Any], path: Path) -> Model:
             metadata={"rlx": dict(facts)},
             pip_requirements=[f"{name}=={version(name)}" for name in ("mlflow", "numpy", "onnxruntime")],
         )
-    model: Model = mlflow.pyfunc.load_model(str(path)).predict
+        model: Model = mlflow.pyfunc.load_model(str(path)).predict
     return model

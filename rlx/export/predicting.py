@@ -43,9 +43,9 @@ def predict(policy: FlatPolicy, table: str, overrides: Mapping[str, Any]) -> Pre
     chunks = np.split(observed.rows, range(_ROWS_AT_ONCE, len(observed.rows), _ROWS_AT_ONCE))
     with np.errstate(over="ignore"):
         actions = _step_by_step(policy, observed) if in_order else np.concatenate([policy.act(c) for c in chunks])
-    if not np.isfinite(actions).all():
-        row = np.argwhere(~np.isfinite(actions))[0, 0]
-        raise DataError(f"{table}: row {row} holds a value too large to act on.")
+        computed = np.column_stack([policy.units.observations.scale(observed.rows), actions])
+    if len(overflows := np.argwhere(~np.isfinite(computed))):
+        raise DataError(f"{table}: row {overflows[0, 0]} holds a value too large to act on.")
     if not policy.trained.knows_distance:
         return Prediction(actions, None)
     distances = np.concatenate([policy.trained.distance(unflatten(policy.spaces.layout, chunk)) for chunk in chunks])

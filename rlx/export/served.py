@@ -1,10 +1,10 @@
 """The source of an exported MLflow model. It is copied into the model, and needs neither rlx nor torch."""
 
 import json
+import os
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from mlflow.exceptions import MlflowException
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
@@ -18,6 +18,9 @@ class Policy(PythonModel):
     """Observations to actions, both in the data's own units."""
 
     def load_context(self, context: Any) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+
         self.session = onnxruntime.InferenceSession(context.artifacts["policy"], providers=["CPUExecutionProvider"])
         facts = json.loads(self.session.get_modelmeta().custom_metadata_map["rlx"])
         self.names = facts["observation_names"]
@@ -30,7 +33,7 @@ class Policy(PythonModel):
             given = self._numbers(model_input)
         except (TypeError, ValueError) as error:
             raise _refusal(f"Every row needs a number for each of {', '.join(self.names)}: {error}") from error
-        rows = given[None] if given.shape == self.shape else given
+        rows = given[None] if given.ndim == len(self.shape) == 1 else given
         if rows.shape[1:] != self.shape:
             raise _refusal(
                 f"The input has shape {given.shape}, but each row must have shape {self.shape}. "

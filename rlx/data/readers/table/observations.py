@@ -12,6 +12,7 @@ import numpy as np
 
 from rlx.core.errors import DataError
 from rlx.core.spaces import Spaces, column_names
+from rlx.core.wording import counted
 from rlx.data.readers import table
 from rlx.data.readers.faults import damage_reported
 from rlx.data.readers.table.cells import looks_numeric
@@ -54,6 +55,7 @@ def read_observations(
                 raise DataError("The table has no rows of data.")
             arrays, marks = collector.finish()
             rows = collector.for_policy(arrays["observations"])
+            collector.note_skipped_lines()
             if not episodes:
                 return Observed(rows, [np.arange(len(rows))], collector.warnings)
             timed = {"max_gap": trained_with.max_gap} if marks.times is not None else {}
@@ -64,6 +66,7 @@ def read_observations(
 
 def _column_of(name: str, names: list[str]) -> int | None:
     """The column that has this name or, for a name such as obs[2], the column of lists that holds it."""
+    names = [other.strip() or f"column {i}" for i, other in enumerate(names)]
     found = matching(name, names) or matching(re.sub(r"\[\d+\]$", "", name), names)
     if len(found) > 1:
         raise DataError(f"The columns at positions {listed(map(str, found))} could each be {name}. Rename all but one.")
@@ -107,8 +110,16 @@ class _Observations(Collector):
             )
         return rows
 
+    def note_skipped_lines(self) -> None:
+        """Whoever pastes the actions beside the table must know that the two are out of step."""
+        for source, count in zip(self.sources, np.diff(self.starts, append=self.rows).tolist(), strict=True):
+            if source.line and (extra := source.line(count - 1) - source.line(0) + 1 - count):
+                self.warnings.append(
+                    f"{source.label} has {counted(extra, 'more line')} than rows, because some are empty or a cell "
+                    "spans lines. There is an action for each row, and none for an empty line."
+                )
+
     def _choose(self, names: list[str], batch: list[Cells]) -> Choice:
-        names = [name.strip() or f"column {i}" for i, name in enumerate(names)]
         chosen = self._marks(names, self._marked_by) if self._marked_by else {}
         return {**chosen, "observations": self._observations(names, batch, chosen)}
 
