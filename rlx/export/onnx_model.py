@@ -75,7 +75,7 @@ def trace(algorithm: Algorithm, units: Units, facts: Mapping[str, Any]) -> bytes
             "Write it in torch operations, with no branch on a tensor's value, or use rlx.load_policy."
         ) from error
     assert program is not None
-    model = program.model_proto
+    model: Any = program.model_proto
     for item in (model, model.graph, *model.graph.node):
         item.ClearField("metadata_props")  # stack traces, with the paths of this machine
     model.metadata_props.add(key="rlx", value=json.dumps(facts))
