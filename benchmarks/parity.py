@@ -182,6 +182,7 @@ def build(case: Case) -> Algorithm:
         total_steps=2,
         target_rate=members.values(0.005),
         weight_decay=members.values(0),
+        discount=members.values(0.99),
     )
     return form(form.Params(**settings), setup)
 

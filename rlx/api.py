@@ -16,13 +16,14 @@ from rlx.core.errors import ConfigError
 from rlx.core.interrupts import Interrupted, interruptible
 from rlx.core.members import choose_device
 from rlx.core.policy import Policy
+from rlx.core.settings import Count
 from rlx.core.storage import open_folder
 from rlx.data import functions
 from rlx.data.dataset import Dataset
 from rlx.data.loading import open_dataset, reading_keys_set
 from rlx.tracking.target import choose_target, with_store
 from rlx.tracking.tracker import Tracker
-from rlx.training import saved
+from rlx.training import offline, saved
 from rlx.training.destination import out_folder
 from rlx.training.preparing import announce, prepare, start, with_absolute_paths
 from rlx.training.problem import settle
@@ -30,10 +31,11 @@ from rlx.training.progress import ProgressBar
 from rlx.training.recorder import Recorder
 from rlx.training.results import Run
 from rlx.training.run_folder import RunFolder
-from rlx.training.sweep_folder import SweepFolder, find_run
+from rlx.training.sweep_folder import SweepFolder, find_run, phases_home
 
 if TYPE_CHECKING:
     import pandas
+    from gymnasium.vector import VectorEnv
 
 Location = str | os.PathLike[str]
 log = logging.getLogger("rlx")
@@ -125,16 +127,17 @@ def train(
 
 def _fit(run: RunFolder, config: Config, dataset: Dataset) -> bool:
     """Train to the end, and say whether the user stopped it first."""
-    trainer = start(config, run.record.problem, lambda: dataset)
+    trainer = start(config, run.record.problem, lambda: dataset, phases_home=phases_home(run.folder))
     recorder = Recorder([run.member(seed) for seed in run.seeds])
     try:
         with interruptible() as stopping:
             recorder.attach(trainer)
-            resumed = f", from step {trainer.step:,}" if trainer.step else ""
-            log.info(f"Training seeds {run.seeds} on {trainer.members.device} in {run.folder}{resumed}.")
-            with ProgressBar(trainer) as bar:
-                trainer.callbacks.append(bar)
-                trainer.run(stop=stopping)
+            if trainer.prepare(stopping):
+                resumed = f", from step {trainer.step:,}" if trainer.step else ""
+                log.info(f"Training seeds {run.seeds} on {trainer.members.device} in {run.folder}{resumed}.")
+                with ProgressBar(trainer) as bar:
+                    trainer.callbacks.append(bar)
+                    trainer.run(stop=stopping)
             if not trainer.finished:
                 recorder.save(trainer, stopped=True)
     finally:
@@ -148,6 +151,14 @@ def load_policy(run: Location, seed: int | None = None) -> Policy:
     Without a seed, it is that of the lowest one that did not diverge.
     """
     return saved.load_policy(find_run(run), seed)
+
+
+def load_learned_env(run: Location, num_envs: int = 1, overrides: Mapping[str, Any] | None = None) -> "VectorEnv":
+    """A run's learned dynamics as a Gymnasium vector environment. They are trained first if the run has none.
+
+    `overrides` may hold keys under `env.learned`, and `eval.max_episode_steps`.
+    """
+    return offline.learned_env(find_run(run), checked("num_envs", Count, num_envs), dict(dotted(overrides or {})))
 
 
 def load_results(folder: Location) -> "pandas.DataFrame":

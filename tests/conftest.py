@@ -28,6 +28,7 @@ os.environ.update(
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     MLFLOW_DISABLE_TELEMETRY="true",
     MLFLOW_MODEL_CATALOG_URI="",
+    ORT_DISABLE_TELEMETRY="1",
     DO_NOT_TRACK="true",
     WANDB_MODE="offline",
     HF_HUB_OFFLINE="1",

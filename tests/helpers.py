@@ -17,6 +17,26 @@ ROOT = Path(__file__).parents[1]
 PROBES = [str(ROOT / "tests/probes.py")]
 SMALL = {"hp.hidden_sizes": [16, 16], "train.batch_size": 32, "train.total_train_steps": 40, "tracking.enabled": False}
 
+SMALL_PHASES = {
+    **{f"env.learned.{kind}": {"hidden_sizes": [16, 16], "models": 3} for kind in ("prob", "mlp")},
+    "env.learned.elites": 2,
+    **{f"train.phases.{name}.hidden_sizes": [16, 16] for name in ("b", "q", "vae_s")},
+    "train.phases.q.discount": 0.99,
+}
+_ROLLOUTS = {"hp.rollout_size": 50, "hp.rollout_freq": 15, "hp.rollout_length": 2}
+_OWN = {
+    "mopo": {**SMALL, **SMALL_PHASES, **_ROLLOUTS},
+    "mobile": {**SMALL, **SMALL_PHASES, **_ROLLOUTS, "hp.penalty_samples": 2},
+    "dmil": {**SMALL, "hp.model_steps": 5, "hp.rollout_freq": 15},
+    "mopp": {**SMALL_PHASES, "hp.candidates": 10, "hp.proposals": 3}
+    | {key: value for key, value in SMALL.items() if not key.startswith("hp.")},
+}
+
+
+def small(name):
+    """`SMALL`, for any algorithm."""
+    return _OWN.get(name, SMALL)
+
 
 def flags(settings):
     return [
@@ -75,7 +95,7 @@ def make_trainer(name, path, settings=None):
     from rlx.data.loading import open_dataset
     from rlx.training.preparing import prepare, start
 
-    layers = (SMALL, {"model.model_name": name, "data.path": path}, settings or {})
+    layers = (small(name), {"model.model_name": name, "data.path": path}, settings or {})
     config = build_config(*layers)
     dataset = open_dataset(config.data)
     config = build_config(*layers, for_actions(dataset.spaces.discrete))

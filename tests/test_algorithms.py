@@ -16,12 +16,12 @@ import rlx
 from rlx.algorithms import registry
 from rlx.config.identity import per_member_keys
 from tests.helpers import (
-    SMALL,
     cli,
     end_group,
     flags,
     make_trainer,
     random_episodes,
+    small,
     spawn,
     wait_for,
     weights,
@@ -68,19 +68,21 @@ def test_a_member_in_a_stack_equals_the_same_member_alone(case):
 
 def test_training_moves_every_network_and_seeds_differ(case):
     trainer = make_trainer(*case, {"train.seeds": [0, 1]})
-    before = member_state(trainer, 0)
+    before = member_state(trainer, 0) | {key: value[0].clone() for key, value in trainer.policy.carried_state().items()}
     trainer.run()
     after, other = member_state(trainer, 0), member_state(trainer, 1)
     networks = [key for key in after if key.endswith(".flat")]
     assert networks
     assert not [key for key in networks if torch.equal(before[key], after[key])]
-    assert not [key for key in networks if after[key].numel() > 2 and torch.equal(after[key], other[key])]
+    own = [key for key in networks if after[key].numel() > 2 and not key.startswith("phase/")]
+    assert not [key for key in own if torch.equal(after[key], other[key])]
+    assert trainer.row(0) | {"time": 0} != trainer.row(1) | {"time": 0}
 
 
 def test_a_member_that_goes_nan_leaves_the_others_untouched(case):
     sound, broken = (make_trainer(*case, {"train.seeds": [0, 1, 2], "train.summary_freq": 10}) for _ in range(2))
     sound.run()
-    broken.run(10)
+    broken.run(10, stop=lambda: broken.policy.algorithm.plans)  # a planner would go straight to its end
     for tensor in broken.policy.algorithm.state().values():
         if tensor.ndim > 1:
             tensor[1] = torch.nan
@@ -101,15 +103,17 @@ def test_a_restored_trainer_goes_on_to_the_bit(case):
 
 
 @pytest.mark.slow
-def test_a_run_killed_and_started_again_gives_the_same_weights(case):
-    settings = flags({**SMALL, "train.seeds": [0, 1], "train.total_train_steps": 300, "train.save_freq": 7})
+def test_a_run_killed_and_started_again_gives_the_same_weights(case, monkeypatch):
+    settings = flags({**small(case[0]), "train.seeds": [0, 1], "train.total_train_steps": 300, "train.save_freq": 7})
     process = spawn("train", *case, "--out", "killed", *settings)
-    wait_for(lambda: len(list(Path("killed/seed-1").glob("*.safetensors"))) >= 2, process=process)
+    watched = "phases/d-*" if registry.main_form(case[0]).plans else "seed-1"
+    wait_for(lambda: len(list(Path("killed").glob(f"{watched}/*.safetensors"))) >= 2, process=process)
     end_group(process)
     assert process.returncode == -signal.SIGKILL
     assert rlx.load_results("killed").steps.max() < 300
 
     assert "from step" in cli("train", *case, "--out", "killed", *settings).err
+    monkeypatch.setenv("RLX_CACHE", "other")  # so that the phases are trained again too
     assert cli("train", *case, "--out", "whole", *settings, "--train.save_freq=300").status == 0
     assert weights("killed") == weights("whole")
 
@@ -119,7 +123,7 @@ def test_a_policy_in_a_new_process_without_its_dataset_gives_the_same_actions(ca
     name, data = case[0], shutil.copy(case[1], "data.hdf5")
     trainer = make_trainer(name, data, {"train.seeds": [4, 2]})
     trainer.run()
-    rlx.train(name, data, {**SMALL, "train.seeds": [4, 2]}, out="run")
+    rlx.train(name, data, {**small(name), "train.seeds": [4, 2]}, out="run")
     observations = np.random.default_rng(0).normal(size=(5, trainer.problem.units.spaces.observation_size))
     Path(data).unlink()
     monkeypatch.setenv("RLX_CACHE", str(tmp_path / "empty"))
@@ -137,11 +141,11 @@ def test_the_command_line_and_rllib_give_the_same_weights(case):
     from rlx.rllib import algorithm_class
 
     name, data = case
-    assert cli("train", *case, "--out", "run", "--train.seeds=[0,1]", *flags(SMALL)).status == 0
+    assert cli("train", *case, "--out", "run", "--train.seeds=[0,1]", *flags(small(name))).status == 0
     config = algorithm_class(name).get_default_config().offline_data(input_=data)
-    config.training(seeds=[0, 1], hidden_sizes=[16, 16], train_batch_size=32, total_train_steps=40)
-    algorithm = config.training(updates_per_iteration=15).build_algo()
-    assert [algorithm.train()["done"] for _ in range(3)] == [False, False, True]
+    algorithm = config.training(seeds=[0, 1], settings=small(name), updates_per_iteration=15).build_algo()
+    expected = [True] if registry.main_form(name).plans else [False, False, True]
+    assert [algorithm.train()["done"] for _ in expected] == expected
     assert weights(algorithm.save_to_path("checkpoint")) == weights("run")
 
     policy = rlx.load_policy("run")

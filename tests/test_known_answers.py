@@ -9,7 +9,7 @@ import pytest
 
 import rlx
 from rlx.algorithms import edac, registry
-from tests.helpers import SMALL, make_trainer, refused, write_hdf5
+from tests.helpers import SMALL, SMALL_PHASES, make_trainer, refused, write_hdf5
 
 SETTINGS = {
     **SMALL,
@@ -24,6 +24,15 @@ STARTS = [[0, -1, 0], [0, 1, 0]]
 LONGER = {"train.total_train_steps": 1000}
 CLIMBERS = ("doge", "rebrac", "td3_bc")
 """They follow the critic's slope, which takes longer to be right than its values do."""
+MODELS = {
+    **SMALL_PHASES,
+    "env.learned.prob": {"hidden_sizes": [32, 32], "models": 3, "learning_rate": 5e-3},
+    "env.learned.batch_size": 64,
+    "train.phases.q.learning_rate": 5e-3,
+}
+ROLLOUTS = {**MODELS, "hp.rollout_size": 500, "hp.rollout_length": 2, "hp.rollout_freq": 100, "hp.real_share": 0}
+"""The critics see no logged step, so all that they learn has come through the model."""
+MODEL_BASED = {"mopo": ROLLOUTS, "mobile": {**ROLLOUTS, "hp.penalty_samples": 2}, "mopp": MODELS}
 VARIANTS = [
     ("por", {**LONGER, "hp.guide": "gradient", "hp.expectile": 0.7}),
     ("edac", {"hp.eta": 0}),
@@ -67,7 +76,9 @@ def discrete():
 
 
 def answers(name, dataset, settings=None):
-    return rlx.load_policy(rlx.train(name, dataset, {**SETTINGS, **(settings or {})}).run_dir).act(STARTS).ravel()
+    own = {key: value for key, value in SETTINGS.items() if name != "mopp" or not key.startswith("hp.")}
+    run = rlx.train(name, dataset, {**own, **MODEL_BASED.get(name, {}), **(settings or {})})
+    return rlx.load_policy(run.run_dir).act(STARTS).ravel()
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def test_action_noise_is_relative_to_the_range_and_stays_inside_it():
 
 def test_held_out_episodes_reach_neither_batches_nor_scalers():
     trainer = make_trainer("bc", episodes("a.hdf5", 0, 10), {"data.held_out": 0.3, "data.random_share": 0.4})
-    dataset, parts = trainer._data
+    dataset, parts = trainer.supply.dataset, trainer.supply.split
     held = set(dataset.observations[parts.held_out, 0] // 100)
     assert (len(held), len(parts.held_out), len(parts.training)) == (3, 15, 14)
     scaler, trained = trainer.problem.units.observations, dataset.observations[parts.training, 0]
@@ -123,7 +123,7 @@ def test_a_small_signal_on_a_sensor_keeps_its_precision(scaler, offset, size):
 def test_history_is_stacked_within_episodes_and_the_policy_keeps_the_same_one():
     settings = {"data.history": 3, "data.observation_scaler": "none"}
     trainer = make_trainer("iql", episodes("a.hdf5", 1, 2), settings)
-    dataset, units, rows = trainer._data[0], trainer.problem.units, np.arange(5, 9)
+    dataset, units, rows = trainer.supply.dataset, trainer.problem.units, np.arange(5, 9)
     stacks = scaled_observations(dataset, units, rows)
     assert stacks.tolist() == [[200, 200, 200], [200, 200, 201], [200, 201, 202], [201, 202, 203]]
     assert scaled_observations(dataset, units, rows[:-1], following=True).tolist() == stacks[1:].tolist()

@@ -1,8 +1,9 @@
 """What the engine asks of an algorithm, and what it gives one."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol
 
 from torch import Tensor
 
@@ -11,7 +12,11 @@ from rlx.core.members import Members
 from rlx.core.settings import PerMember
 from rlx.core.state import Stateful
 from rlx.core.streams import Noise
+from rlx.data.buffer import Buffer
 from rlx.data.sampling import Batch
+from rlx.data.transitions import Transitions
+from rlx.dynamics.ensemble import Ensemble
+from rlx.dynamics.world import World
 from rlx.nets.optimizer import Adam
 from rlx.nets.weights import Weights
 
@@ -20,6 +25,19 @@ Metrics = dict[str, Tensor]
 
 TRANSITION = ("observations", "actions", "rewards", "next_observations", "discounts")
 """The batch fields of a one-step backup."""
+
+
+class Supply(Protocol):
+    """The data, for work between updates."""
+
+    @property
+    def size(self) -> int:
+        """About how many rows are trained on. It is known without opening the dataset."""
+
+    @property
+    def transitions(self) -> Transitions: ...
+
+    def world(self, ensemble: Ensemble) -> World: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,9 +52,30 @@ class Setup:
     target_rate: Tensor
     """`train.update_rate`, as [member]."""
     weight_decay: Tensor
+    discount: Tensor
+    reward_scale: float = 1.0
+    reward_shift: float = 0.0
+    """A batch's rewards are the data's * scale + shift."""
+    models: Mapping[str, Any] = field(default_factory=dict)
+    """Each phase's model, by the phase's name. They are trained by the time of the first update."""
+    buffer_size: int | None = None
+    supply: Supply | None = None
+    """None if the stack is built only to act."""
 
     def adam(self, *networks: Weights, learning_rate: PerMember) -> Adam:
         return Adam(*networks, learning_rate=self.members.values(learning_rate), weight_decay=self.weight_decay)
+
+    def data(self) -> Supply:
+        assert self.supply
+        return self.supply
+
+    @property
+    def data_size(self) -> int:
+        return self.supply.size if self.supply else 1
+
+    def buffer(self, capacity: int, widths: Mapping[str, int | None]) -> Buffer:
+        """`train.model_buffer_size` overrides the capacity."""
+        return Buffer(self.members, (self.buffer_size or capacity) if self.supply else 1, widths)
 
 
 class Algorithm(Stateful, ABC):
@@ -54,6 +93,8 @@ class Algorithm(Stateful, ABC):
     """The attributes that `act` reads, which RLlib's RLModule holds. Empty means all of them."""
     discrete: ClassVar[bool] = False
     """Whether this class takes discrete actions. One name may have a class of each kind."""
+    phases: ClassVar[tuple[str, ...]] = ()
+    """Those that must be trained first. Their models are in `Setup.models`."""
     plans: ClassVar[bool] = False
     """A planner makes no updates: it searches its phases' models at each step, and may remember its last plan."""
     reward_scaling: ClassVar[str] = "none"
@@ -67,6 +108,9 @@ class Algorithm(Stateful, ABC):
     def noise(self) -> dict[str, Noise]:
         """The random numbers that each batch must carry, by name."""
         return {}
+
+    def between_updates(self, step: int) -> None:
+        """Irregular work, such as rollouts, before the update of this number. It may read values on the host."""
 
     @abstractmethod
     def update(self, batch: Batch) -> Metrics:

@@ -11,7 +11,7 @@ from rlx.algorithms.presets import locomotion
 from rlx.algorithms.registry import register
 from rlx.core.settings import NonNegative, Positive, Sizes
 from rlx.data.sampling import Batch
-from rlx.nets.actors import GaussianActor, SquashedGaussian, TanhActor, best_choice
+from rlx.nets.actors import GaussianActor, SquashedGaussian, TanhActor, best_choice, bounded_log_std
 from rlx.nets.mlp import MLP
 
 
@@ -30,7 +30,7 @@ def likelihood_loss(mean: Tensor, raw_log_std: Tensor, logged: Tensor) -> Tensor
 
     Shapes: all [member, action, batch]; result [member].
     """
-    return -SquashedGaussian(mean, 3.5 * raw_log_std.tanh() - 1.5).log_density(logged).mean(dim=1)
+    return -SquashedGaussian(mean, bounded_log_std(raw_log_std)).log_density(logged).mean(dim=1)
 
 
 @register

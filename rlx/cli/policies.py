@@ -16,7 +16,8 @@ from rlx.core.wording import number, table
 from rlx.data.minari_writer import destination
 from rlx.envs import collecting
 from rlx.envs.making import EnvPlan, check_fit, env_action_bounds
-from rlx.training import saved
+from rlx.evaluation.valuation import MEANING
+from rlx.training import offline, saved
 from rlx.training.problem import check_bounds
 from rlx.training.sweep_folder import find_run
 
@@ -24,12 +25,23 @@ log = logging.getLogger("rlx")
 
 
 def evaluate(arguments: argparse.Namespace) -> Outcome:
+    if arguments.method != "env":
+        return _estimate(arguments)
     result = saved.evaluate(find_run(arguments.run), overrides(arguments))
     members = result["members"]
     rows = [(member["seed"], member["value"], member["normalized_score"], len(member["returns"])) for member in members]
     values = [member["value"] for member in members]
     mean = "Some seeds diverged" if None in values else f"Mean return {number(statistics.fmean(values))}"
     return Outcome(result, f"{table(('seed', 'return', 'normalised', 'episodes'), rows)}\n\n{mean} in {result['env']}.")
+
+
+def _estimate(arguments: argparse.Namespace) -> Outcome:
+    result = offline.evaluate(find_run(arguments.run), arguments.method, overrides(arguments))
+    columns = ("seed", "value", "start_spread", "model_spread", "action_gap", "unsupported")
+    rows = [[member[name] for name in columns] for member in result["members"]]
+    error = "" if result["error"] is None else f" ± {number(result['error'])} (standard error over seeds)"
+    mean = "Some seeds diverged." if result["value"] is None else f"Mean estimate {number(result['value'])}{error}."
+    return Outcome(result, f"{table([name.replace('_', ' ') for name in columns], rows)}\n\n{mean}\n{MEANING}")
 
 
 def collect(arguments: argparse.Namespace) -> Outcome:

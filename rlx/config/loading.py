@@ -10,6 +10,7 @@ from rlx.algorithms import registry
 from rlx.algorithms.base import Algorithm
 from rlx.config import d2c_keys
 from rlx.config.files import dotted, parsed
+from rlx.config.schedule import with_phases_settled
 from rlx.config.tree import SHORTHANDS, Config, ModelSettings, assemble, networks_of, schema
 from rlx.config.values import checked, is_per_member
 from rlx.core.errors import ConfigError, suggest
@@ -39,7 +40,7 @@ def build_config(*layers: Mapping[str, Any], base: Mapping[str, Any] | None = No
         values.update(_spread_shorthands(layer, form.Params))
     config = assemble(form.Params, values)
     _check_together(config)
-    return config
+    return with_phases_settled(config)
 
 
 def for_actions(discrete: bool) -> dict[str, str]:
@@ -83,7 +84,7 @@ def applies_to(key: str, algorithm: str) -> bool:
 def plain_key(key: str) -> str:
     """A key's own name, if it was written in an algorithm's block, or as D2C spells it."""
     block = _BLOCK.fullmatch(key)
-    key = f"hp.{block['key']}" if block and block["key"] else key
+    key = (f"hp.{block['key']}" if block["key"] else "model.train_schedule") if block else key
     return d2c_keys.RENAMED.get(key, key)
 
 
@@ -101,10 +102,7 @@ def _read(entries: Iterable[tuple[str, Any]], form: type[Algorithm]) -> dict[str
                 raise ConfigError(
                     f"Unknown key {typed}: no algorithm is named {owner}. {suggest(owner, registry.names())}"
                 )
-            if block["schedule"]:
-                if parsed(value) not in (["agent"], ("agent",)):
-                    raise ConfigError(f"{typed} is {value}, but the only phase of {owner} is 'agent'.")
-                continue
+            key = "model.train_schedule" if block["schedule"] else key
         hints = _form_hints(form) if owner == algorithm else _hints(owner)
         if key in d2c_keys.UNUSED:
             unused += [typed] if parsed(value) is not None else []

@@ -9,6 +9,9 @@ from typing import Annotated, Any, Literal
 
 from rlx.core.settings import Count, NonNegative, PerMember, Range, Seed
 from rlx.data.settings import DataSettings
+from rlx.dynamics.settings import LearnedEnvSettings
+from rlx.evaluation.settings import OPESettings
+from rlx.phases.settings import PhaseName, PhaseSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +22,8 @@ class ModelSettings:
     """The paper's settings for a dataset, such as hopper-medium, in place of the defaults."""
     actions: Literal["auto", "continuous", "discrete"] = "auto"
     """Which form of the algorithm `hp` is for. The data decides it."""
+    train_schedule: tuple[PhaseName, ...] = ("agent",)
+    """The phases to train: d (dynamics), b (behaviour), q, vae_s and, last, agent. Those needed are added."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +42,8 @@ class ExternalEnvSettings:
 @dataclass(frozen=True, kw_only=True)
 class EnvSettings:
     external: ExternalEnvSettings = field(default_factory=ExternalEnvSettings)
+    learned: LearnedEnvSettings = field(default_factory=LearnedEnvSettings)
+    """The dynamics, which the phase d trains."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +71,11 @@ class TrainSettings:
     """How far target networks move toward the trained ones at each of their steps."""
     weight_decays: NonNegative = 0.0
     """The L2 coefficient of every network."""
+    model_buffer_size: Annotated[int, Range(at_least=1, at_most=16_000_000)] | None = None
+    """The rows of each member's buffer of model rollouts. By default the algorithm decides."""
+    phase_seed: Seed = 0
+    """The seed of the phases before the agent, which all members share."""
+    phases: PhaseSettings = field(default_factory=PhaseSettings)
     start_from: str | None = None
     """A run whose weights, optimisers and units this one starts with (`--from`)."""
     device: str = "auto"
@@ -89,6 +101,7 @@ class EvalSettings:
     """Picks the episodes' start states, which are the same for every member."""
     max_episode_steps: Count | None = None
     """By default the environment's own limit, else 1,000."""
+    ope: OPESettings = field(default_factory=OPESettings)
 
 
 @dataclass(frozen=True, kw_only=True)

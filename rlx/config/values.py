@@ -103,5 +103,7 @@ def _describe(option: Any) -> str:
         if arguments[-1] is not Ellipsis:
             return f"a list of {len(arguments)}"
         kinds: dict[Any, str] = {int: "a list of whole numbers", float: "a list of numbers"}
+        if typing.get_origin(arguments[0]) is Literal:
+            return f"a list with any of {', '.join(typing.get_args(arguments[0]))}"
         return kinds.get(arguments[0], "a list")
     return "a mapping" if origin is dict else _NAMES.get(option, str(option))

@@ -20,6 +20,10 @@ class DataError(UserError):
     """A dataset is missing, damaged or ambiguous."""
 
 
+class Busy(UserError):
+    """Another process is writing to a folder."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence naming the choice nearest to a word that is not among them."""
     by_case = {choice.casefold(): choice for choice in choices}

@@ -1,6 +1,7 @@
 """The members of a stack: independent models that share every kernel launch."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,6 +30,16 @@ class Members:
         drawn = np.stack([sample(stream(seed, name)) for seed in self.seeds])
         return torch.tensor(drawn, dtype=torch.float32, device=self.device)
 
+    def normal(self, name: str, number: int, shape: Sequence[int]) -> Tensor:
+        """Standard normal values, [member, *shape], that depend only on the seed, the name and the number."""
+        drawn = [stream(seed, name, number).standard_normal(tuple(shape), dtype=np.float32) for seed in self.seeds]
+        return torch.from_numpy(np.stack(drawn)).to(self.device)
+
+    def choices(self, name: str, number: int, among: int, count: int) -> Tensor:
+        """Likewise, whole numbers below `among`. Shape: [member, count]."""
+        drawn = [stream(seed, name, number).integers(among, size=count) for seed in self.seeds]
+        return torch.from_numpy(np.stack(drawn)).to(self.device)
+
 
 def choose_device(name: str) -> torch.device:
     """The device that `train.device` names."""
@@ -38,3 +49,14 @@ def choose_device(name: str) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise ConfigError(f"train.device is {name}, but this machine has no such GPU. Use train.device=auto.")
     return device
+
+
+@contextlib.contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Use this many CPU threads, and then give the process its own number back."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

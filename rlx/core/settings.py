@@ -31,6 +31,8 @@ class Range:
 
 Positive = Annotated[PerMember, Range(above=0)]
 NonNegative = Annotated[PerMember, Range(at_least=0)]
+Rate = Annotated[float, Range(above=0)]
+"""A positive number that is the same for all members."""
 Count = Annotated[int, Range(at_least=1)]
 Seed = Annotated[int, Range(at_least=0, below=2**32)]
 Sizes = Annotated[tuple[int, ...], Range(at_least=1, at_most=16_384)]

@@ -25,6 +25,10 @@ class Stateful:
                 found.update({f"{name}.{key}": tensor for key, tensor in value.state().items()})
         return found
 
+    def member_state(self, member: int) -> dict[str, Tensor]:
+        """A copy of one member's, on the CPU."""
+        return {key: tensor[member].to("cpu", copy=True) for key, tensor in self.state().items()}
+
     def load_member(self, member: int, saved: Mapping[str, Tensor]) -> None:
         """Overwrite one member with tensors that have no member axis."""
         state = self.state()

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from rlx.core.errors import RlxError, UserError
+from rlx.core.errors import Busy, RlxError, UserError
 
 LOCK = ".lock"
 
@@ -40,13 +40,13 @@ class Folder(ABC):
 
     @abstractmethod
     def lock(self) -> AbstractContextManager[None]:
-        """Be the only writer, or raise `UserError`. The lock ends with its process."""
+        """Be the only writer, or raise `Busy`. The lock ends with its process."""
 
     @abstractmethod
     def locked(self) -> bool: ...
 
-    def busy(self) -> UserError:
-        return UserError(f"Another rlx process is writing to {self}. Let it end, or choose another --out.")
+    def busy(self) -> Busy:
+        return Busy(f"Another rlx process is writing to {self}. Let it end, or choose another --out.")
 
 
 class LocalFolder(Folder):

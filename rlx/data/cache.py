@@ -1,7 +1,8 @@
 """The node's cache of converted datasets.
 
 `tables/<fingerprint>` holds arrays, and appears by one rename once it is whole. `sources/<key>.json`
-says which table a source gave, and what its reader found. The cache can always be deleted.
+says which table a source gave, and what its reader found. `phases/` holds trained phases.
+The cache can always be deleted.
 """
 
 import contextlib
@@ -73,13 +74,13 @@ def _sweep_up(own: str | None = None) -> None:
 
 
 def size() -> int:
-    return sum(file.stat().st_size for file in cache_root().glob("tables/*/*"))
+    return sum(file.stat().st_size for file in cache_root().glob("*/*/*") if file.parts[-3] != "scratch")
 
 
 def clear() -> None:
     """Processes that have a dataset open keep it until they end."""
     _sweep_up()
-    for name in ("sources", "tables"):
+    for name in ("sources", "tables", "phases"):
         shutil.rmtree(cache_root() / name, ignore_errors=True)
 
 

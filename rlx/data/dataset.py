@@ -1,5 +1,6 @@
 """The one table of transitions that every reader ends in."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -58,6 +59,9 @@ class Dataset:
     training_keys: dict[str, Any] = field(default_factory=dict)
     """Settings given to `rlx.load_dataset` that take effect only in training."""
 
+    functions: dict[str, Any] = field(default_factory=dict)
+    """The user's step functions by key, if this process has called them to open the dataset."""
+
     def __len__(self) -> int:
         return len(self.observations)
 
@@ -79,6 +83,10 @@ class Dataset:
     @property
     def return_mean(self) -> float | None:
         return None if self.episode_returns is None else float(self.episode_returns.mean())
+
+    @functools.cached_property
+    def reward_range(self) -> tuple[float, float]:
+        return (0.0, 0.0) if self.rewards is None else (float(self.rewards.min()), float(self.rewards.max()))
 
     def summary(self) -> dict[str, Any]:
         returns = self.episode_returns

@@ -2,12 +2,15 @@
 
 import numpy as np
 
+from rlx.core.wording import counted
 from rlx.data.chunks import evenly_spaced
 from rlx.data.dataset import Dataset
 from rlx.data.scaling import count_clipped
 from rlx.data.settings import DataSettings
 from rlx.data.structure import Structure
 from rlx.data.units import Units
+
+_FEW_EPISODES, _FEW_TRANSITIONS = 10, 10_000
 
 
 def time_limit_warnings(structure: Structure) -> list[str]:
@@ -42,6 +45,11 @@ def dataset_warnings(dataset: Dataset, settings: DataSettings, units: Units, *, 
         warnings.append(
             "The data is one unbroken episode, so it has one start state and no part can be held out. "
             "Set data.block_length to cut it into blocks of time."
+        )
+    if dataset.episodes < _FEW_EPISODES or len(dataset) < _FEW_TRANSITIONS:
+        warnings.append(
+            f"So little data ({counted(dataset.episodes, 'episode')}, {len(dataset):,} transitions) supports no firm "
+            "conclusion about a policy, or about an estimate of its value. Log more, or check the policy with care."
         )
     if not dataset.spaces.discrete:
         warnings += _clipped_actions(dataset, units) if bounded else _unclipped_actions(dataset)

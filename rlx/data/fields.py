@@ -29,6 +29,14 @@ class Fields:
             case "actions" | "next_actions":
                 rows = rows if name == "actions" else np.minimum(last + 1, self._episode_end(rows))
                 return units.scale_actions(dataset.actions.take(rows, axis=0)).swapaxes(-1, -2)
+            case "past_actions":
+                first = dataset.episode_starts[np.searchsorted(dataset.episode_starts, rows, side="right") - 1]
+                return self.gather("actions", np.maximum(rows - 1, first))
+            case "terminals":
+                return dataset.terminals.take(rows).astype(np.float32)
+            case "successor_known":
+                repeated = (dataset.observations.take(rows, 0) == dataset.next_observations.take(rows, 0)).all(axis=-1)
+                return (~(repeated & dataset.terminals.take(rows))).astype(np.float32)
             case "next_action_known":
                 return (last < self._episode_end(rows)).astype(np.float32)
             case "rewards":
@@ -55,7 +63,8 @@ class Fields:
         return rows if self._n_step == 1 else np.minimum(rows + self._n_step - 1, self._episode_end(rows))
 
     def _rewards(self, rows: np.ndarray | slice) -> np.ndarray:
-        assert self._dataset.rewards is not None
+        if self._dataset.rewards is None:  # only the dynamics are fitted without them
+            return np.zeros_like(self._dataset.terminals[rows], dtype=np.float32)
         return self._dataset.rewards[rows] * self._units.reward_scale + self._units.reward_shift
 
     def _compute_returns(self, discount: float, endless: bool) -> np.ndarray:

@@ -29,11 +29,12 @@ def open_dataset(
         _open_file(settings.path or "", settings, loaded) if source is None else _open_memory(source, settings, loaded)
     )
     if not mixing.is_needed(settings):
-        return first
+        return dataclasses.replace(first, functions=loaded)
     parts = [first, *(_open_file(name, settings, loaded) for name in settings.mix)]
     inputs = [(part.fingerprint, dataclasses.asdict(part.info)) for part in parts]
     key = digest([inputs, settings.path, settings.mix, [getattr(settings, name) for name in mixing.KEYS]])
-    return cache.cached(key, lambda scratch: mixing.mix(parts, settings, scratch / "table"))
+    mixed = cache.cached(key, lambda scratch: mixing.mix(parts, settings, scratch / "table"))
+    return dataclasses.replace(mixed, functions=loaded)
 
 
 def reopen_dataset(settings: DataSettings, fingerprint: str) -> Dataset:
@@ -45,16 +46,15 @@ def reopen_dataset(settings: DataSettings, fingerprint: str) -> Dataset:
     return dataset
 
 
+def reading_keys() -> list[str]:
+    """The settings that shape a dataset as it is opened."""
+    read = [item.name for item in dataclasses.fields(ReadingSettings)]
+    return [*read, "mix", "mix_shares", "best_episodes", "action_noise"]
+
+
 def reading_keys_set(settings: DataSettings) -> list[str]:
-    """The keys that shape a dataset as it is opened, and that differ from their defaults."""
-    names = [
-        *(item.name for item in dataclasses.fields(ReadingSettings)),
-        "mix",
-        "mix_shares",
-        "best_episodes",
-        "action_noise",
-    ]
-    return [f"data.{name}" for name in names if getattr(settings, name) != getattr(DataSettings, name)]
+    """Those that differ from their defaults, as keys."""
+    return [f"data.{name}" for name in reading_keys() if getattr(settings, name) != getattr(DataSettings, name)]
 
 
 def _open_file(name: str, settings: ReadingSettings, functions: Mapping[str, StepFunction]) -> Dataset:

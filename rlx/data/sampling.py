@@ -39,6 +39,12 @@ class Batch:
     """[member, batch]: 0 where the episode has ended and there is no such action, and otherwise 1."""
     successors: Tensor
     """The observations one step on, whatever `train.n_step` is."""
+    successor_known: Tensor
+    """[member, batch]: 0 at a terminal after which the log has no observation, and otherwise 1."""
+    past_actions: Tensor
+    """The actions one step earlier, or at an episode's start its own."""
+    terminals: Tensor
+    """[member, batch]: 1 where this very step is a true terminal."""
     returns: Tensor
     """[member, batch]: the discounted sum of rewards to the episode's end."""
     endless_returns: Tensor
@@ -48,6 +54,14 @@ class Batch:
 
     def __init__(self, **fields: Any) -> None:
         self.__dict__.update(fields)
+
+
+def bootstrapped(places: np.ndarray, resamples: np.ndarray, count: int) -> np.ndarray:
+    """The row at each place of each resample. It is a hash of the two (SplitMix64's), so no resample is stored."""
+    mixed = (places + (resamples + 1) * count).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    return (mixed % np.uint64(count)).astype(np.int64)
 
 
 class Sampler:
@@ -67,14 +81,16 @@ class Sampler:
         n_step: int,
         total_steps: int,
         earlier_steps: int = 0,
+        resamples: int = 1,
     ) -> None:
         """`rows` are those to draw from, if not all.
 
         `earlier_steps` were taken by the run that this one trains on from, and are not drawn again.
+        With several `resamples`, a batch is that many side by side, each from its own fixed bootstrap of the rows.
         """
         self._rows = rows
         self._dataset, self._members = dataset, members
-        self._fields, self._noise, self._batch_size = fields, noise, batch_size
+        self._fields, self._noise, self._batch_size, self._resamples = fields, noise, batch_size * resamples, resamples
         self._source = Fields(
             dataset, units, np.broadcast_to(np.array(discount, dtype=np.float32), len(members)), n_step
         )
@@ -93,6 +109,8 @@ class Sampler:
         seeds, size, number = self._members.seeds, self._batch_size, self._first_block + block
         count = len(self._dataset if self._rows is None else self._rows)
         rows = np.stack([stream(seed, "batch", number).integers(count, size=(BLOCK, size)) for seed in seeds], 1)
+        if self._resamples > 1:
+            rows = bootstrapped(rows, np.arange(size) * self._resamples // size, count)
         rows = rows if self._rows is None else self._rows[rows]
         fields = {name: self._on_device(self._source.gather(name, rows)) for name in self._fields}
         noise = {

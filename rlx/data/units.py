@@ -1,5 +1,6 @@
 """The map between the data's own units and the scaled ones that networks see."""
 
+import dataclasses
 import functools
 from dataclasses import dataclass
 
@@ -64,6 +65,14 @@ class Units:
     @functools.cached_property
     def _actions(self) -> Scaler:
         return Scaler.between(np.array(self.action_low), np.array(self.action_high))
+
+    @property
+    def input_size(self) -> int:
+        """How many observation features a network sees."""
+        return self.spaces.observation_size * self.history
+
+    def with_own_rewards(self) -> "Units":
+        return dataclasses.replace(self, reward_scale=1.0, reward_shift=0.0)
 
     def agrees_with(self, other: "Units") -> bool:
         """The same, but for rounding."""

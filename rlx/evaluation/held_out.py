@@ -18,6 +18,7 @@ def held_out_metrics(policy: StackPolicy, members: int, dataset: Dataset, rows: 
         torch.from_numpy(values.T).to(policy.device).expand(members, -1, -1).contiguous()
         for values in (scaled_observations(dataset, units, rows), units.scale_actions(dataset.actions[rows]))
     )
+    policy.reset()
     with torch.no_grad():
         chosen, metrics = policy.algorithm.act(observations), policy.algorithm.held_out_metrics(observations, logged)
     varied = logged.new_tensor(np.less(units.action_low, units.action_high)[:, None])

@@ -14,7 +14,7 @@ class FlatPolicy:
     def __init__(self, run: RunFolder, seed: int | None) -> None:
         self.run = run
         self.trained = load_policy(run, seed)
-        self.algorithm = self.trained._stack.algorithm
+        self.algorithm = self.trained.algorithm
         self.units = run.record.problem.units
         self.spaces = self.units.spaces
 

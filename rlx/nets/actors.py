@@ -12,10 +12,20 @@ from rlx.nets.mlp import MLP
 from rlx.nets.weights import Weights
 
 
-def gaussian_log_density(values: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
-    """log N(values), summed over features. Shapes: [member, feature, batch] to [member, batch]."""
+def gaussian_log_densities(values: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
+    """log N(values), for each feature."""
     standard = (values - mean) * torch.exp(-log_std)
-    return -(0.5 * standard.square() + (log_std + 0.5 * math.log(2 * math.pi))).sum(dim=1)
+    return -(0.5 * standard.square() + (log_std + 0.5 * math.log(2 * math.pi)))
+
+
+def gaussian_log_density(values: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
+    """Their sum. Shapes: [member, feature, batch] to [member, batch]."""
+    return gaussian_log_densities(values, mean, log_std).sum(dim=1)
+
+
+def bounded_log_std(raw: Tensor) -> Tensor:
+    """A network's output mapped into [-5, 2] by a tanh, as D2C does."""
+    return 3.5 * raw.tanh() - 1.5
 
 
 class TanhActor(MLP):
@@ -55,16 +65,19 @@ class SquashedGaussian(NamedTuple):
         actions = raw.tanh()
         # From the noise itself, since (raw - mean) / σ loses it when σ is tiny.
         log_density = -(0.5 * noise.square() + log_std + 0.5 * math.log(2 * math.pi)).sum(dim=1)
-        return actions, log_density - _log_slope(actions)
+        return actions, log_density - _log_slopes(actions).sum(dim=1)
+
+    def log_densities(self, actions: Tensor) -> Tensor:
+        """Of logged actions, which may lie exactly on a bound, for each action."""
+        actions = actions.clamp(-1 + 1e-5, 1 - 1e-5)
+        return gaussian_log_densities(actions.atanh(), self.mean, self.log_std) - _log_slopes(actions)
 
     def log_density(self, actions: Tensor) -> Tensor:
-        """Of logged actions, which may lie exactly on a bound."""
-        actions = actions.clamp(-1 + 1e-5, 1 - 1e-5)
-        return gaussian_log_density(actions.atanh(), self.mean, self.log_std) - _log_slope(actions)
+        return self.log_densities(actions).sum(dim=1)
 
 
-def _log_slope(actions: Tensor) -> Tensor:
-    return torch.log(1 - actions.square() + 1e-6).sum(dim=1)
+def _log_slopes(actions: Tensor) -> Tensor:
+    return torch.log(1 - actions.square() + 1e-6)
 
 
 class GaussianActor(MLP):

@@ -27,7 +27,7 @@ class Critics(MLP):
         """Q, and ∇ₐQ as [member, critic, action, batch], which can itself be differentiated."""
         own = self.for_copies(actions).detach().requires_grad_()
         inputs = torch.cat([self.for_copies(observations), own], dim=1)
-        q = self.onward(torch.baddbmm(self.parts[1], self.parts[0], inputs))
+        q = self.each(inputs)
         (slopes,) = torch.autograd.grad(q.sum(), own, create_graph=True)
         return q.view(*self.flat.shape[:2], -1), slopes.unflatten(0, self.flat.shape[:2])
 

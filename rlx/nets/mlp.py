@@ -12,9 +12,11 @@ from rlx.core.members import Members
 from rlx.nets.starts import Start, like_linear
 from rlx.nets.weights import Weights
 
+_ACTIVATIONS = {"relu": torch.relu_, "silu": torch.nn.functional.silu, "tanh": torch.tanh_}
+
 
 class MLP(Weights):
-    """ReLU layers with a linear output.
+    """Hidden layers, ReLU by default, with a linear output.
 
     Activations are [member, feature, batch], because batched products with a narrow output layer are
     several times faster that way round.
@@ -29,9 +31,11 @@ class MLP(Weights):
         copies: int = 1,
         start: Start = like_linear,
         layer_norm: Literal["before", "after"] | None = None,
+        activation: Literal["relu", "silu", "tanh"] = "relu",
     ) -> None:
         """`name` picks the random stream. `sizes` run from input to output. `layer_norm` is placed by each ReLU."""
         self._layer_norm, self._depth = layer_norm, len(sizes) - 1
+        self._activation = _ACTIVATIONS[activation]
         initial: list[Tensor] = []
         for layer, (inputs, outputs) in enumerate(itertools.pairwise(sizes)):
             sample = functools.partial(start, shape=(copies, outputs, inputs), last=layer == self._depth - 1)
@@ -48,7 +52,11 @@ class MLP(Weights):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """[member, input, batch] to [member * copy, output, batch]."""
-        return self.onward(torch.baddbmm(self.parts[1], self.parts[0], self.for_copies(inputs)))
+        return self.each(self.for_copies(inputs))
+
+    def each(self, inputs: Tensor) -> Tensor:
+        """The same, where each copy has inputs of its own: [member * copy, input, batch]."""
+        return self.onward(torch.baddbmm(self.parts[1], self.parts[0], inputs))
 
     def onward(self, hidden: Tensor) -> Tensor:
         """The rest of the network, from the first layer's output."""
@@ -58,9 +66,9 @@ class MLP(Weights):
 
     def _activate(self, hidden: Tensor, layer: int) -> Tensor:
         if self._layer_norm != "before":
-            hidden = hidden.relu_()
+            hidden = self._activation(hidden)
         if self._layer_norm:
             gain, shift = self.parts[2 * (self._depth + layer) :][:2]
             centred = hidden - hidden.mean(dim=1, keepdim=True)
             hidden = torch.addcmul(shift, centred * (centred.square().mean(dim=1, keepdim=True) + 1e-5).rsqrt(), gain)
-        return hidden.relu_() if self._layer_norm == "before" else hidden
+        return self._activation(hidden) if self._layer_norm == "before" else hidden

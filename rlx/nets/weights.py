@@ -43,9 +43,12 @@ class Weights(Stateful):
         """A copy that takes no gradients, and moves only by `track`."""
         return self._rebound(self.flat.clone())
 
-    def first(self) -> Self:
-        """A live view of each member's first copy. Gradients reach its inputs, not its weights."""
-        return self._rebound(self.flat[:, :1])
+    def first(self, copies: int = 1) -> Self:
+        """A view of each member's first copies. Gradients reach its inputs, not its weights.
+
+        It is live for one copy or all of them, and for any number if there is one member.
+        """
+        return self._rebound(self.flat[:, :copies])
 
     def track(self, online: "Weights", rate: Tensor) -> None:
         """θ̄ ← θ̄ + rate (θ - θ̄). Shape: rate [member]."""

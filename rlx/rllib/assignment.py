@@ -19,6 +19,7 @@ from rlx.training.preparing import start, with_paths
 from rlx.training.problem import Problem
 from rlx.training.recorder import Recorder
 from rlx.training.run_folder import RECORD
+from rlx.training.sweep_folder import phases_home
 from rlx.training.trainer import Trainer
 
 _ITERATION_SECONDS = 2
@@ -57,17 +58,16 @@ class Assignment:
                 f"The worker on {socket.gethostname()} cannot see {run}. --out must be a folder that every node "
                 "shares, or on S3."
             )
-        config = config.replace(self.stack)
-        trainer = start(config, self.problem, lambda: self._dataset(config))
+        # What the driver had in its own folder, a node of a Ray job has in its copy of that folder.
+        config = with_paths(config.replace(self.stack), lambda path: path.removeprefix(f"{self.working_dir}/"))
+        trainer = start(config, self.problem, lambda: self._dataset(config), phases_home=phases_home(run))
         trainer.milestones = self.milestones
         Recorder([MemberFolder(open_folder(member)) for member in self.members]).attach(trainer)
         return trainer
 
     def _dataset(self, config: Config) -> Dataset:
-        # What the driver had in its own folder, a node of a Ray job has in its copy of that folder.
-        data = with_paths(config, lambda path: path.removeprefix(f"{self.working_dir}/")).data
         try:
-            return reopen_dataset(data, self.problem.fingerprint)
+            return reopen_dataset(config.data, self.problem.fingerprint)
         except MissingData as error:
             raise DataError(
                 f"The worker on {socket.gethostname()} cannot see the dataset. {error} "

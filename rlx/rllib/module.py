@@ -1,5 +1,6 @@
 """One member's policy as an RLModule."""
 
+import re
 from typing import Any, Self
 
 import torch
@@ -8,7 +9,7 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from rlx.core.records import parse
 from rlx.data.units import Units
-from rlx.evaluation.policies import StackPolicy, TrainedPolicy
+from rlx.evaluation.policies import PHASE, StackPolicy, TrainedPolicy
 from rlx.training.saved import policy_config
 from rlx.training.stack import build_stack
 
@@ -21,7 +22,7 @@ class PolicyModule(TorchRLModule):
         self._stack = build_stack(config, parse(Units, self.model_config["units"]), torch.device("cpu"))
         self._policy = TrainedPolicy(self._stack, config.train.seeds[0])
         for key, tensor in _acting_state(self._stack).items():
-            self.register_parameter(key.replace(".", "_"), torch.nn.Parameter(tensor, requires_grad=False))
+            self.register_parameter(re.sub("[./]", "_", key), torch.nn.Parameter(tensor, requires_grad=False))
 
     def _apply(self, *_: Any, **__: Any) -> Self:
         """The parameters share memory with the policy's networks, so they stay where they are: on the CPU."""
@@ -34,7 +35,7 @@ class PolicyModule(TorchRLModule):
     def copy_member(self, stack: StackPolicy, member: int) -> None:
         source = _acting_state(stack)
         for key, tensor in _acting_state(self._stack).items():
-            tensor.copy_(source[key][member : member + 1])
+            tensor.copy_(source[key] if key.startswith(PHASE) else source[key][member : member + 1])
 
     def _forward(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
         actions = torch.from_numpy(self._policy.act(batch[Columns.OBS]))
@@ -43,4 +44,5 @@ class PolicyModule(TorchRLModule):
 
 def _acting_state(stack: StackPolicy) -> dict[str, torch.Tensor]:
     needed = tuple(f"{name}." for name in stack.algorithm.acts_with) or ""
-    return {key: value for key, value in stack.algorithm.state().items() if f"{key}.".startswith(needed)}
+    own = {key: value for key, value in stack.algorithm.state().items() if f"{key}.".startswith(needed)}
+    return own | (stack.carried_state() if stack.algorithm.plans else {})

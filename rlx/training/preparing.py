@@ -9,11 +9,14 @@ from typing import Any
 
 import torch
 
+from rlx.config.schedule import needed_phases, phases_of
 from rlx.config.tree import Config
 from rlx.core.errors import ConfigError
 from rlx.core.wording import counted
 from rlx.data import functions
 from rlx.data.dataset import Dataset
+from rlx.evaluation.policies import PHASE
+from rlx.training.estimating import check_estimates
 from rlx.training.problem import Problem, pose
 from rlx.training.saved import usable_seeds
 from rlx.training.stack import load_members
@@ -56,8 +59,25 @@ def with_absolute_paths(config: Config) -> Config:
 
 def prepare(config: Config, dataset: Dataset, make_env: Callable[[], Any] | None = None) -> Problem:
     """The problem. A run that trains on from another keeps that run's units, which its weights were fitted in."""
-    if not config.train.start_from:
-        return pose(config, dataset, make_env)
+    problem = (_pose_onward if config.train.start_from else pose)(config, dataset, make_env)
+    check_phases(config, dataset)
+    if config.train.start_from or needed_phases(config):
+        start(config, problem, lambda: dataset, device=torch.device("cpu"))  # fails now if the parts do not fit
+    return dataclasses.replace(problem, warnings=(*problem.warnings, *check_estimates(config, dataset)))
+
+
+def check_phases(config: Config, dataset: Dataset) -> None:
+    phases = phases_of(config)
+    if "q" in phases and dataset.rewards is None:
+        raise ConfigError("The phase q needs rewards. Set data.reward or data.reward_fn.")
+    if "b" in phases and dataset.spaces.discrete:
+        raise ConfigError("The phase b models continuous actions, and the data's are discrete. Use bc to clone them.")
+    has_function = config.data.reward_fn or "reward_fn" in dataset.functions
+    if "d" in phases and config.env.learned.with_reward is False and not has_function:
+        raise ConfigError("env.learned.with_reward is false, so rewards must come from data.reward_fn. Set it.")
+
+
+def _pose_onward(config: Config, dataset: Dataset, make_env: Callable[[], Any] | None) -> Problem:
     origin = find_run(config.train.start_from)
     earlier = origin.record.problem
     if missing := [seed for seed in config.train.seeds if seed not in usable_seeds(origin)]:
@@ -69,11 +89,8 @@ def prepare(config: Config, dataset: Dataset, make_env: Callable[[], Any] | None
     if changed := [key for key in new if key.startswith(fixed) and old.get(key) != new[key]]:
         raise ConfigError(f"A run that trains on from {origin.folder} cannot change {', '.join(changed)}.")
     steps = origin.record.config["train.total_train_steps"]
-    problem = dataclasses.replace(
-        pose(config, dataset, make_env, earlier.units), earlier_steps=earlier.earlier_steps + steps
-    )
-    start(config, problem, lambda: dataset, device=torch.device("cpu"))  # fails now if the networks differ
-    return problem
+    problem = pose(config, dataset, make_env, earlier.units)
+    return dataclasses.replace(problem, earlier_steps=earlier.earlier_steps + steps)
 
 
 def start(config: Config, problem: Problem, dataset: Callable[[], Dataset], **options: Any) -> Trainer:
@@ -81,7 +98,9 @@ def start(config: Config, problem: Problem, dataset: Callable[[], Dataset], **op
     trainer = Trainer(config, problem, dataset, **options)
     if config.train.start_from:
         origin = find_run(config.train.start_from)
-        load_members(trainer.policy, [origin.member(seed).load().tensors for seed in config.train.seeds])
+        saved = [origin.member(seed).load().tensors for seed in config.train.seeds]
+        own = [{key: value for key, value in tensors.items() if not key.startswith(PHASE)} for tensors in saved]
+        load_members(trainer.policy, own, buffers=False)  # phases and rollouts belong to the new data
     return trainer
 
 

@@ -5,8 +5,8 @@ import logging
 import time
 from typing import Self
 
+from rlx.training.loop import Loop
 from rlx.training.results import RETURN, mean_and_error
-from rlx.training.trainer import Trainer
 
 log = logging.getLogger("rlx")
 
@@ -14,11 +14,11 @@ log = logging.getLogger("rlx")
 class ProgressBar:
     """A callback, and a context that holds the bar."""
 
-    def __init__(self, trainer: Trainer) -> None:
+    def __init__(self, loop: Loop) -> None:
         from rich import console, progress
 
-        self._began = (trainer.step, time.monotonic())
-        self._printed = trainer.step
+        self._began = (loop.step, time.monotonic())
+        self._printed = loop.step
         self._score = ""
         terminal = console.Console(stderr=True)
         columns = (progress.BarColumn(), progress.TextColumn("{task.description}", markup=False))
@@ -29,7 +29,7 @@ class ProgressBar:
             disable=not terminal.is_interactive,
             redirect_stdout=False,
         )
-        self._task = self._bar.add_task("", total=trainer.config.train.total_train_steps, completed=trainer.step)
+        self._task = self._bar.add_task("", total=loop.settings.total_train_steps, completed=loop.step)
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -39,17 +39,19 @@ class ProgressBar:
         if not self._bar.disable:
             self._bar.stop()
 
-    def after_updates(self, trainer: Trainer) -> None:
-        train = trainer.config.train
-        returns = [row[RETURN] for row in map(trainer.row, range(len(train.seeds))) if row.get(RETURN) is not None]
+    def after_updates(self, loop: Loop) -> None:
+        train = loop.settings
+        returns = [row[RETURN] for row in map(loop.row, range(len(train.seeds))) if row.get(RETURN) is not None]
         if returns:
             self._score = f", return {mean_and_error(returns)[0]:,.1f}"
-        rate = (trainer.step - self._began[0]) / (time.monotonic() - self._began[1])
-        left = datetime.timedelta(seconds=round((train.total_train_steps - trainer.step) / rate))
-        line = f"{trainer.step:,}/{train.total_train_steps:,} updates, {left} left{self._score}"
-        self._bar.update(self._task, completed=trainer.step, description=line)
-        if self._bar.disable and (
-            trainer.finished or trainer.step // train.print_freq > self._printed // train.print_freq
+        rate = (loop.step - self._began[0]) / (time.monotonic() - self._began[1])
+        left = datetime.timedelta(seconds=round((train.total_train_steps - loop.step) / rate))
+        line = f"{loop.step:,}/{train.total_train_steps:,} updates, {left} left{self._score}"
+        self._bar.update(self._task, completed=loop.step, description=line)
+        if (
+            self._bar.disable
+            and loop.seconds
+            and (loop.finished or loop.step // train.print_freq > self._printed // train.print_freq)
         ):
-            self._printed = trainer.step
+            self._printed = loop.step
             log.info(line)

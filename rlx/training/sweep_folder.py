@@ -88,6 +88,12 @@ class SweepFolder:
         return [(run, run.result(active=active))]
 
 
+def phases_home(run: Folder) -> Folder:
+    """Where a run's phases are kept: in its sweep's folder, if it has one, so that they are shared."""
+    sweep = open_folder(run.location.rpartition("/runs/")[0] or run)
+    return (sweep if run.location.split("/")[-2] == "runs" and sweep.read(RECORD) else run) / "phases"
+
+
 def find_run(location: Any) -> RunFolder:
     """A run's folder, a sweep's best run, or the run inside an RLlib checkpoint."""
     folder = open_folder(location)

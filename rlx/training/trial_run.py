@@ -7,24 +7,47 @@ from dataclasses import dataclass
 import torch
 
 from rlx.config.identity import stacked
+from rlx.config.schedule import phases_of, trains_agent
 from rlx.config.tree import Config
 from rlx.core.members import choose_device
 from rlx.core.streams import BLOCK
 from rlx.data.dataset import Dataset
 from rlx.envs.making import DEFAULT_TIME_LIMIT
+from rlx.evaluation.model_based import natural_horizon
+from rlx.evaluation.policies import StackPolicy
+from rlx.training.estimating import discounts, estimate
+from rlx.training.loop import Loop
+from rlx.training.phase_loop import ERROR, PhaseLoop
+from rlx.training.phase_plan import PhasePlan
+from rlx.training.phase_store import PhaseStore
 from rlx.training.problem import Problem
+from rlx.training.supply import Supply
 from rlx.training.trainer import Trainer
+
+
+def _throwaway(config: Config, problem: Problem, dataset: Dataset, device: torch.device) -> Trainer:
+    """It has no rollouts, and takes its phases' models untrained."""
+    trainer = Trainer(config, problem, lambda: dataset, device=device)
+    trainer.rollouts, trainer.phases = None, PhaseStore(trainer.supply, {}, None)
+    return trainer
 
 
 def metric_names(config: Config, problem: Problem, dataset: Dataset) -> list[str]:
     """What a run of this config logs."""
-    small = stacked([(config, config.train.seeds[0])]).replace({"train.batch_size": 4})
-    trainer = Trainer(small, problem, lambda: dataset, device=torch.device("cpu"))
-    trainer.rollouts = None
-    trainer.milestones = (12,)  # far enough for an actor that steps only now and then
-    trainer.run(12)
+    brief = {
+        "train.batch_size": 4,
+        "train.total_train_steps": 12,  # far enough for an actor that steps only now and then
+        "train.model_buffer_size": 4,
+        "eval.ope.fqe.train_steps": 1,
+        "eval.ope.mb_ope.episode_steps": 1,
+        "eval.ope.mb_ope.rollouts": 1,
+    }
+    small = stacked([(config, config.train.seeds[0])]).replace(brief)
+    trainer = _throwaway(small, problem, dataset, torch.device("cpu"))
+    trainer.run()
     names = [name for row in trainer.histories[0] for name in row if name not in ("step", "time")]
-    if not problem.rollouts_off:
+    names += [f"phase/{phase}/{name}" for phase in phases_of(config) for name in (ERROR, "steps")]
+    if trains_agent(config) and not problem.rollouts_off:
         names += ["eval/return_mean", "eval/return_std", "eval/length_mean"]
         names += ["eval/normalized_score"] if problem.reference_scores else []
     return list(dict.fromkeys(names))
@@ -35,6 +58,9 @@ class Cost:
     update_seconds: float
     evaluation_seconds: float
     """If every episode runs to its time limit."""
+    estimate_seconds: float
+    phase_seconds: dict[str, float]
+    """By the name of each phase's folder, if none stops early."""
     memory_bytes: int
 
 
@@ -45,8 +71,8 @@ _PROCESS_BYTES = 700_000_000
 def measure(config: Config, problem: Problem, dataset: Dataset) -> Cost:
     """What this stack costs on this machine."""
     device = choose_device("cpu" if config.train.device == "cpu" else "auto")
-    trainer = Trainer(config.replace({"train.total_train_steps": 10**9}), problem, lambda: dataset, device=device)
-    trainer.rollouts, kept = None, list[int]()
+    endless = {"train.total_train_steps": 10**9, "eval.ope.methods": ()}
+    trainer, kept = _throwaway(config.replace(endless), problem, dataset, device), list[int]()
 
     def keep(tensor: torch.Tensor) -> torch.Tensor:
         kept.append(tensor.nbytes)
@@ -54,16 +80,40 @@ def measure(config: Config, problem: Problem, dataset: Dataset) -> Cost:
 
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
         trainer.run(2)
-    started = time.perf_counter()
-    while time.perf_counter() - started < 0.25 and not trainer.finished:
-        trainer.run(trainer.step + 2)
-    update_seconds = (time.perf_counter() - started) / max(1, trainer.step - 2)
+    update_seconds = _update_seconds(trainer)
 
     state = sum(tensor.nbytes for tensor in trainer.policy.algorithm.state().values())
     row = 2 * problem.units.history * dataset.observations.shape[1] + 2 * dataset.actions.shape[1]
     block = 16 * row * BLOCK * config.train.batch_size * len(config.train.seeds)  # gathered in float64, then scaled
     memory = _PROCESS_BYTES + 3 * state + sum(kept) + block
-    return Cost(update_seconds, _evaluation_seconds(config, problem), memory)
+    supply = Supply(config, problem, lambda: dataset, device)
+    plans = [PhasePlan(name, config) for name in phases_of(config)]
+    phases = {
+        plan.folder_name(problem.fingerprint, problem.units): plan.steps * _update_seconds(PhaseLoop(plan, supply))
+        for plan in plans
+    }
+    estimates = sum(_estimate_seconds(method, trainer.policy, supply) for method in config.eval.ope.methods)
+    return Cost(update_seconds, _evaluation_seconds(config, problem), estimates, phases, memory)
+
+
+def _update_seconds(loop: Loop) -> float:
+    first, started = loop.step, time.perf_counter()
+    while time.perf_counter() - started < 0.25 and not loop.finished:
+        loop.run(loop.step + 2)
+    return (time.perf_counter() - started) / max(1, loop.step - first)
+
+
+def _estimate_seconds(method: str, policy: StackPolicy, supply: Supply) -> float:
+    config, ope = supply.config, supply.config.eval.ope
+    if method == "fqe":
+        key, brief, whole = "eval.ope.fqe.train_steps", BLOCK, ope.fqe.train_steps
+    else:
+        whole = ope.mb_ope.episode_steps or natural_horizon(supply.dataset, max(discounts(method, config)))
+        key, brief = "eval.ope.mb_ope.episode_steps", 2
+    dynamics, started = PhasePlan("d", config).model(supply.units, supply.device), time.perf_counter()
+    short = Supply(config.replace({key: brief}), supply.problem, lambda: supply.dataset, supply.device)
+    estimate(method, policy, short, dynamics)
+    return (time.perf_counter() - started) * whole / brief
 
 
 def _evaluation_seconds(config: Config, problem: Problem) -> float:

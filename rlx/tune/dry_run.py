@@ -26,6 +26,7 @@ def dry_run(spec: SweepSpec, out: str | os.PathLike[str] | None) -> dict[str, An
     check_resume(sweep, spec, runs_to_open(sweep, planner, runs))
 
     by_id, costs, trials = {run.id: run for run in runs}, dict[tuple[str, int, str], Cost](), list[dict[str, Any]]()
+    phases: set[str] = set()
     for stack in pack(runs, spec.members_per_trial):
         first = by_id[stack[0][0]]
         config = with_resources(stacked([(by_id[run_id].config, seed) for run_id, seed in stack]), spec.resources)
@@ -36,6 +37,8 @@ def dry_run(spec: SweepSpec, out: str | os.PathLike[str] | None) -> dict[str, An
         cost, train = costs.get(kind) or like[-1], config.train
         evaluations = -(-train.total_train_steps // train.eval_freq)
         seconds = train.total_train_steps * cost.update_seconds + evaluations * cost.evaluation_seconds
+        seconds += cost.estimate_seconds + sum(own for name, own in cost.phase_seconds.items() if name not in phases)
+        phases.update(cost.phase_seconds)
         trials.append({"members": stack, "seconds": seconds, "memory_bytes": cost.memory_bytes})
 
     at_once = max(1, min(len(trials), int(len(os.sched_getaffinity(0)) / spec.resources.cpu)))

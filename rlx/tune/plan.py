@@ -2,12 +2,14 @@
 
 import importlib.util
 import itertools
+import logging
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 from rlx.config.identity import per_member_keys, short_name, stack_key
 from rlx.config.loading import applies_to, build_config, for_actions
+from rlx.config.schedule import needed_phases
 from rlx.config.space import draw_settings
 from rlx.config.sweep import Asha, Pbt, Resources, SweepSpec
 from rlx.config.tree import Config, ModelSettings
@@ -16,10 +18,15 @@ from rlx.core.records import digest
 from rlx.data.dataset import Dataset
 from rlx.data.loading import open_dataset
 from rlx.data.settings import DataSettings
+from rlx.evaluation.settings import Method
 from rlx.tracking.target import with_store
+from rlx.training.estimating import discounts
+from rlx.training.phase_plan import PhasePlan
 from rlx.training.preparing import announce, prepare, with_absolute_paths
 from rlx.training.problem import Problem
 from rlx.training.trial_run import metric_names
+
+log = logging.getLogger("rlx")
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,7 @@ class Planner:
         self.algorithm = str(spec.config.get("model.model_name", ModelSettings.model_name))
         self._datasets: dict[DataSettings, Dataset] = {}
         self._problems: dict[str, Problem] = {}
+        self._metrics_checked: set[str] = set()
 
     def settings(self) -> list[dict[str, Any]]:
         return draw_settings(self.spec.space, self.spec.samples, self.spec.seed, self.algorithm)
@@ -51,6 +59,8 @@ class Planner:
             distinct.setdefault(run.id, run)
         runs = list(distinct.values())
         _check_search(self, runs)
+        if self.ranking_method:
+            _check_one_judge(self.ranking_method, runs)
         return runs
 
     def _check_space(self, settings: list[dict[str, Any]]) -> None:
@@ -67,8 +77,16 @@ class Planner:
                 raise ConfigError(f"The space varies {key}, but no setting of this sweep uses that algorithm.")
 
     def _config(self, params: dict[str, Any]) -> Config:
-        discrete = self.dataset(with_absolute_paths(build_config(self.spec.config, params))).spaces.discrete
-        return with_store(with_absolute_paths(build_config(self.spec.config, params, for_actions(discrete))))
+        first = build_config(self.spec.config, params)
+        last: dict[str, Any] = {**for_actions(self.dataset(with_absolute_paths(first)).spaces.discrete)}
+        if method := self.ranking_method:
+            last["eval.ope.methods"] = tuple(dict.fromkeys([*first.eval.ope.methods, method]))
+        return with_store(with_absolute_paths(build_config(self.spec.config, params, last)))
+
+    @property
+    def ranking_method(self) -> str | None:
+        """The off-policy estimate that the metric comes from, if any."""
+        return next((name for name in get_args(Method) if self.spec.metric.startswith(f"eval/{name}")), None)
 
     def run(self, params: dict[str, Any]) -> PlannedRun:
         config = self._config(params)
@@ -92,14 +110,18 @@ class Planner:
         return self._datasets[config.data]
 
     def _problem(self, config: Config) -> Problem:
-        shared = ("model.", "data.", "env.", "eval.", *(("hp.", "train.") if config.train.start_from else ()))
+        checks_all = config.train.start_from or needed_phases(config)
+        shared = ("model.", "data.", "env.", "eval.", *(("hp.", "train.") if checks_all else ()))
         key = digest({name: value for name, value in config.flat().items() if name.startswith(shared)})
         if key not in self._problems:
             dataset = self.dataset(config)
             problem = prepare(config, dataset)
             if all(known.fingerprint != problem.fingerprint for known in self._problems.values()):
                 announce(config, problem)
-            self._check_metric(config, problem, dataset)
+            kind = digest([config.model, config.data, config.env, config.eval])
+            if kind not in self._metrics_checked:
+                self._check_metric(config, problem, dataset)
+                self._metrics_checked.add(kind)
             self._problems[key] = problem
         return self._problems[key]
 
@@ -107,13 +129,14 @@ class Planner:
         metric, names = self.spec.metric, metric_names(config, problem, dataset)
         if metric in names:
             return
+        choices = list(dict.fromkeys(["eval/fqe", "eval/mb_ope", *names]))
         if metric.startswith("eval/") and problem.rollouts_off:
             raise ConfigError(
                 f"The sweep ranks by {metric}, but rollouts are off: {problem.rollouts_off} "
-                f"Set env.external.env_name, or choose another metric: {', '.join(names)}."
+                f"Set env.external.env_name, or choose another metric: {', '.join(choices)}."
             )
         raise ConfigError(
-            f"{config.model.model_name} logs no metric {metric} here. {suggest(metric, names)} "
+            f"{config.model.model_name} logs no metric {metric} here. {suggest(metric, choices)} "
             f"It logs {', '.join(names)}."
         )
 
@@ -124,10 +147,24 @@ def with_resources(config: Config, resources: Resources) -> Config:
     return config.replace({"train.device": device, "train.threads": max(config.train.threads, int(resources.cpu))})
 
 
+def _check_one_judge(method: str, runs: list[PlannedRun]) -> None:
+    """Estimates rank runs only if they are of the same quantity, and rank them best if one model makes them all."""
+    for fingerprint in {run.problem.fingerprint for run in runs}:
+        rivals = [run for run in runs if run.problem.fingerprint == fingerprint]
+        if len({discount for run in rivals for discount in discounts(method, run.config)}) > 1:
+            raise ConfigError(f"Returns under different discounts do not compare. Set one eval.ope.{method}.discount.")
+        judges = {PhasePlan("d", run.config).folder_name(fingerprint, run.problem.units) for run in rivals}
+        if method == "mb_ope" and len(judges) > 1:
+            log.warning(
+                f"These runs are judged by {len(judges)} different dynamics models, so part of any gap between "
+                "them is the models'. To share one, fix env.learned.train_steps, and vary no scaler or history."
+            )
+
+
 def _check_search(planner: Planner, runs: list[PlannedRun]) -> None:
     spec = planner.spec
-    config, varied = runs[0].config, [key for key, dimension in spec.space.items() if dimension.kind != "grid"]
-    if config.train.device.startswith("cuda") and not spec.resources.gpu:
+    varied = [key for key, dimension in spec.space.items() if dimension.kind != "grid"]
+    if any(run.config.train.device.startswith("cuda") for run in runs) and not spec.resources.gpu:
         raise ConfigError("train.device asks for a GPU, but resources.gpu is 0. Reserve one, or a fraction of one.")
     if spec.search == "optuna":
         if importlib.util.find_spec("optuna") is None:

@@ -1,0 +1,45 @@
+"""A ring of made or collected transitions for each member."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from rlx.core.members import Members
+from rlx.core.state import Stateful
+
+
+def is_buffered(key: str) -> bool:
+    """Whether this key of a state belongs to a `Buffer`, which a policy does not need."""
+    return key.rpartition(".")[2].startswith("buffered_")
+
+
+class Buffer(Stateful):
+    def __init__(self, members: Members, capacity: int, widths: Mapping[str, int | None]) -> None:
+        """`widths` gives each field's number of features, or None for one value without a feature axis."""
+        self._widths = widths
+        self._sizes = [width or 1 for width in widths.values()]
+        self.buffered_rows = torch.zeros(len(members), capacity, sum(self._sizes), device=members.device)
+        self.buffered_count = torch.zeros(len(members), dtype=torch.int64, device=members.device)
+        """How many rows each member has ever added."""
+
+    @property
+    def capacity(self) -> int:
+        return self.buffered_rows.shape[1]
+
+    def add(self, fields: Mapping[str, Tensor], kept: Tensor | None = None) -> None:
+        """Fields are shaped as in a batch. `kept`, as [member, row], picks the rows to add."""
+        parts = [fields[name] if width else fields[name][:, None] for name, width in self._widths.items()]
+        for member, rows in enumerate(torch.cat(parts, dim=1).mT):
+            rows = (rows if kept is None else rows[kept[member]])[-self.capacity :]
+            places = self.buffered_count[member] + torch.arange(len(rows), device=rows.device)
+            self.buffered_rows[member, places % self.capacity] = rows
+            self.buffered_count[member] += len(rows)
+
+    def sample(self, noise: Tensor) -> dict[str, Tensor]:
+        """A uniform draw for each value of `noise`, which is [member, batch] and uniform on [-1, 1)."""
+        held = self.buffered_count.clamp(max=self.capacity)[:, None]
+        places = ((noise.double() + 1) / 2 * held).long()
+        rows = self.buffered_rows.gather(1, places[:, :, None].expand(-1, -1, sum(self._sizes)))
+        parts = zip(self._widths.items(), rows.mT.contiguous().split(self._sizes, dim=1), strict=True)
+        return {name: part if width else part[:, 0] for (name, width), part in parts}

@@ -1,0 +1,1 @@
+"""Learned dynamics: the ensemble, stepping it, and the environment made of it."""

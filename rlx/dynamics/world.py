@@ -1,0 +1,81 @@
+"""One step of the learned dynamics, with the user's own reward and done functions where there are any."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from rlx.data.functions import StepFunction
+from rlx.data.units import Units
+from rlx.dynamics.ensemble import Ensemble, Prediction
+from rlx.dynamics.termination import Rule
+
+
+class Step(NamedTuple):
+    observations: Tensor
+    """The next ones, scaled: [member, feature, row]."""
+    rewards: Tensor
+    """[member, row], in the data's own units."""
+    continues: Tensor
+    """[member, row]: the chance that the step was not terminal."""
+
+
+class World:
+    """A step is terminal as `done_fn` says, else as the robot's known rule does, else as the model predicts."""
+
+    def __init__(
+        self, ensemble: Ensemble, units: Units, functions: Mapping[str, StepFunction], standing: Rule | None = None
+    ) -> None:
+        self.ensemble, self.units, self._functions, self._standing = ensemble, units, functions, standing
+
+    def step(
+        self,
+        observations: Tensor,
+        actions: Tensor,
+        past_actions: Tensor,
+        prediction: Prediction,
+        elites: Tensor,
+        noise: Tensor,
+    ) -> Step:
+        """Each row follows one model. Shapes: elites [member, row], its number; noise [member, outcome, row]."""
+        which = elites[:, None, None].expand(-1, 1, noise.shape[1], -1)
+        outcome = (prediction.mean.gather(1, which) + prediction.std.gather(1, which) * noise[:, None])[:, 0]
+        continues = prediction.continues.gather(1, elites[:, None])[:, 0]
+        return self.settle(observations, actions, past_actions, outcome, continues)
+
+    def settle(
+        self, observations: Tensor, actions: Tensor, past_actions: Tensor, outcome: Tensor, continues: Tensor
+    ) -> Step:
+        """The step that a model's outcome comes to."""
+        following, rewards = self.ensemble.advance(observations, outcome)
+        if not (self._functions or self._standing):
+            return Step(following, rewards, continues)
+        steps = {
+            "past_a": self._own_actions(past_actions),
+            "s": self._own_observations(observations),
+            "a": self._own_actions(actions),
+            "next_s": self._own_observations(following),
+        }
+        given = {
+            key: function(steps, lambda _: "a step of the learned model") for key, function in self._functions.items()
+        }
+        if "reward_fn" in given:
+            # A member that has diverged keeps its NaN, though the function was spared it.
+            rewards = 0 * rewards + rewards.new_tensor(given["reward_fn"]).view_as(rewards)
+        if "done_fn" in given:
+            continues = 1 - rewards.new_tensor(given["done_fn"]).view_as(rewards)
+        elif self._standing:
+            continues = rewards.new_tensor(self._standing(steps["next_s"])).view_as(rewards)
+        return Step(following, rewards, continues)
+
+    def _own_observations(self, scaled: Tensor) -> np.ndarray:
+        return self.units.observations.unscale(_rows(scaled[:, -self.units.spaces.observation_size :]))
+
+    def _own_actions(self, scaled: Tensor) -> np.ndarray:
+        rows = _rows(scaled)
+        return self.units.unscale_actions(rows).reshape(len(rows), -1)
+
+
+def _rows(values: Tensor) -> np.ndarray:
+    return values.nan_to_num().mT.flatten(0, 1).cpu().numpy()

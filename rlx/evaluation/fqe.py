@@ -1,0 +1,62 @@
+"""Fitted Q evaluation (Le, Voloshin and Yue 2019), for all members at once."""
+
+from collections.abc import Sequence
+
+import torch
+
+from rlx.core.members import Members
+from rlx.data.sampling import Sampler
+from rlx.data.transitions import Transitions
+from rlx.evaluation.policies import StackPolicy
+from rlx.evaluation.settings import FQESettings
+from rlx.evaluation.valuation import Valuation, valuations
+from rlx.nets import fitted_q
+
+_MOST_STARTS = 10_000
+_SAMPLE = 20_000
+
+
+def interval(settings: FQESettings, discount: float) -> int:
+    return settings.update_freq or fitted_q.backup_interval(settings.train_steps, discount)
+
+
+def unreached(settings: FQESettings, discount: float) -> float:
+    """The share of the starting error that the backups leave, if no episode has a terminal."""
+    return (1 - settings.update_rate * (1 - discount)) ** (settings.train_steps // interval(settings, discount))
+
+
+def fitted_q_evaluation(
+    policy: StackPolicy, data: Transitions, settings: FQESettings, discounts: Sequence[float], seed: int
+) -> list[Valuation]:
+    """Every member gets the same starting weights and batches, so that their differences are the policies' own."""
+    members, units, act = Members((seed,) * len(discounts), policy.device), data.units, policy.algorithm.act
+    q = fitted_q.ScaledQ(members, units.input_size, units.spaces.action_size, settings.hidden_sizes, settings.critics)
+    for discount in set(discounts):
+        sample = Transitions(data.dataset, units, policy.device, discount=discount).sample(
+            _SAMPLE, fitted_q.sample_fields(discount)
+        )
+        for member in (member for member, own in enumerate(discounts) if own == discount):
+            q.calibrate(member, sample, discount, data.dataset)
+    intervals = [interval(settings, discount) for discount in discounts]
+    backups = fitted_q.Backups(q, members.values(settings.learning_rate), intervals, settings.update_rate)
+    sampler = Sampler(
+        data.dataset,
+        units,
+        members,
+        rows=None,
+        fields=fitted_q.FIELDS,
+        noise={},
+        batch_size=settings.batch_size,
+        discount=tuple(discounts),
+        n_step=1,
+        total_steps=settings.train_steps,
+    )
+    for batch in map(sampler.batch, range(settings.train_steps)):
+        with torch.no_grad():
+            next_actions = act(batch.next_observations)
+        with torch.enable_grad():
+            backups.step(batch, next_actions)
+
+    starts = data.at(data.start_rows(_MOST_STARTS)[None], ["observations"]).observations.repeat(len(members), 1, 1)
+    with torch.no_grad():
+        return valuations(q.possible(q(starts, act(starts))))

@@ -1,0 +1,77 @@
+"""Off-policy estimates under a config: whether they can be made, making them, and their names."""
+
+import logging
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from rlx.algorithms import registry
+from rlx.config.schedule import needed_phases
+from rlx.config.tree import Config
+from rlx.core.errors import ConfigError
+from rlx.core.members import threads
+from rlx.data.dataset import Dataset
+from rlx.data.transitions import Transitions
+from rlx.dynamics.ensemble import Ensemble
+from rlx.evaluation import fqe
+from rlx.evaluation.model_based import model_based_estimate, natural_horizon
+from rlx.evaluation.policies import StackPolicy
+from rlx.evaluation.valuation import Valuation
+from rlx.training.supply import Supply
+
+log = logging.getLogger("rlx")
+
+
+def discounts(method: str, config: Config) -> list[float]:
+    """Each member's."""
+    own = getattr(config.eval.ope, method).discount
+    return np.broadcast_to(config.train.discount if own is None else own, len(config.train.seeds)).tolist()
+
+
+def check_estimates(config: Config, dataset: Dataset) -> Iterator[str]:
+    """Refuse those that cannot be made, and give warnings about those that would mislead."""
+    ope, name = config.eval.ope, config.model.model_name
+    if ope.methods and dataset.rewards is None:
+        raise ConfigError("An off-policy estimate needs rewards. Set data.reward or data.reward_fn.")
+    if "fqe" in ope.methods:
+        discount = max(discounts("fqe", config))
+        if registry.algorithm_class(name, discrete=dataset.spaces.discrete).plans:
+            raise ConfigError(
+                f"fqe asks a policy for millions of actions, too many for the planner {name}. Use mb_ope."
+            )
+        if discount == 1 and not dataset.terminals.any():
+            raise ConfigError("With no terminals and no discount, values have no limit. Lower eval.ope.fqe.discount.")
+        if discount < 1 and (left := fqe.unreached(ope.fqe, discount)) > 0.02:
+            yield (
+                f"FQE makes too few backups for a discount of {discount:g}: up to {left:.0%} of its starting error "
+                "stays. Raise eval.ope.fqe.train_steps, or lower its update_freq."
+            )
+    if "mb_ope" in ope.methods and "d" in needed_phases(config):
+        yield f"{name} is optimised in the same dynamics that mb_ope judges it by, so that estimate flatters it."
+    if "mb_ope" in ope.methods and (steps := ope.mb_ope.episode_steps):
+        discount = max(discounts("mb_ope", config))
+        weights = discount ** np.arange(natural_horizon(dataset, discount))
+        if (share := weights[:steps].sum() / weights.sum()) < 0.9:
+            yield (
+                f"Rollouts of {steps:,} steps carry only {share:.0%} of an episode's discounted weight, so mb_ope "
+                "favours policies that earn early. Raise eval.ope.mb_ope.episode_steps, or set it to null."
+            )
+
+
+def estimate(method: str, policy: StackPolicy, supply: Supply, dynamics: Ensemble | None) -> list[Valuation]:
+    """In the data's own rewards, from all its episodes' start states. The supply's config is the stack's."""
+    config, data = supply.config, Transitions(supply.dataset, supply.units, supply.device)
+    ope, gammas = config.eval.ope, discounts(method, config)
+    with threads(config.train.threads):
+        if method == "fqe":
+            if ope.fqe.train_steps >= 1000:
+                log.info(f"Estimating values by FQE, in {ope.fqe.train_steps:,} updates.")
+            return fqe.fitted_q_evaluation(policy, data, ope.fqe, gammas, config.eval.seed)
+        assert dynamics
+        return model_based_estimate(policy, supply.world(dynamics), data, ope.mb_ope, gammas, config.eval.seed)
+
+
+def estimate_metrics(method: str, values: Sequence[Valuation]) -> dict[str, list[float]]:
+    metrics = {method: [own.value for own in values], f"{method}_start_spread": [own.start_spread for own in values]}
+    spreads = [own.model_spread for own in values if own.model_spread is not None]
+    return metrics | ({f"{method}_model_spread": spreads} if spreads else {})

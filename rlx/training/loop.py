@@ -1,0 +1,170 @@
+"""The one training loop, for the agent and for each phase before it."""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from rlx.algorithms.base import Algorithm, Metrics
+from rlx.config.tree import TrainSettings
+from rlx.core.errors import RlxError
+from rlx.core.members import Members, threads
+from rlx.core.streams import BLOCK
+from rlx.data.sampling import Sampler
+from rlx.phases.base import Phase
+from rlx.training.checkpoints import MemberState, Progress, Row, Status
+
+
+class Callback(Protocol):
+    def after_updates(self, loop: "Loop") -> None:
+        """Called every few updates, and at each multiple of the settings' intervals."""
+
+
+class Loop(ABC):
+    def __init__(self, learner: Algorithm | Phase, settings: TrainSettings, members: Members) -> None:
+        self.learner, self.settings, self.members = learner, settings, members
+        self.callbacks: list[Callback] = []
+        self.milestones: tuple[int, ...] = ()
+        """Steps that are logged, evaluated and saved, whatever the intervals."""
+        self.step = 0
+        self.seconds = 0.0
+        self.torn = False
+        """An error cut some updates short, so the weights belong to no step, and must not be saved."""
+        self.histories: list[list[Row]] = [[] for _ in members.seeds]
+        self.diverged_at: list[int | None] = [None for _ in members.seeds]
+        self._returns: list[tuple[float, ...]] = [() for _ in members.seeds]
+        self._sums: dict[str, tuple[Tensor, int]] = {}
+
+    @property
+    @abstractmethod
+    def _sampler(self) -> Sampler: ...
+
+    @abstractmethod
+    def _measure(self) -> None:
+        """Log whatever is due at this step, besides the updates' own metrics."""
+
+    @abstractmethod
+    def _tensors(self, member: int) -> dict[str, Tensor]: ...
+
+    @abstractmethod
+    def _load(self, tensors: Sequence[dict[str, Tensor]]) -> None: ...
+
+    @property
+    def finished(self) -> bool:
+        return self.step >= self.settings.total_train_steps or None not in self.diverged_at
+
+    def due(self, interval: int) -> bool:
+        return self.finished or self.step % interval == 0 or self.step in self.milestones
+
+    def run(self, until: int | None = None, *, stop: Callable[[], bool] = lambda: False) -> None:
+        """Train to a step, or to the end, or until `stop` says so. Where it pauses does not change the result."""
+        train = self.settings
+        until = min(until or train.total_train_steps, train.total_train_steps)
+        intervals = (BLOCK, train.summary_freq, train.eval_freq, train.save_freq)
+        while self.step < until and not self.finished and not stop():
+            pauses = [*self.milestones, *((self.step // interval + 1) * interval for interval in intervals)]
+            self._update(min(until, *(step for step in pauses if step > self.step)))
+            if self.due(train.summary_freq):
+                self.summarise()
+            with threads(1):
+                self._measure()
+            for callback in self.callbacks:
+                callback.after_updates(self)
+
+    def _update(self, until: int) -> None:
+        self._require_whole()
+        sampler, started, updates = self._sampler, time.perf_counter(), []
+        self.torn = True
+        with threads(self.settings.threads), torch.enable_grad():
+            for step in range(self.step, until):
+                self.learner.between_updates(step)
+                updates.append(self.learner.update(sampler.batch(step)))
+            self._add_up(updates)
+        self.step, self.torn = until, False
+        self.seconds += time.perf_counter() - started
+
+    @torch.no_grad()
+    def _add_up(self, updates: list[Metrics]) -> None:
+        for name in dict.fromkeys(name for metrics in updates for name in metrics):
+            values = torch.stack([metrics[name] for metrics in updates if name in metrics])
+            total, count = self._sums.get(name, (0, 0))
+            self._sums[name] = (total + values.sum(dim=0, dtype=torch.float64), count + len(values))
+
+    def summarise(self) -> None:
+        """Log each metric's mean since the last summary, and mark the members that have diverged."""
+        self._log_each("train/", {name: (total / count).tolist() for name, (total, count) in self._sums.items()})
+        self._sums = {}
+        self._mark_diverged()
+
+    def _mark_diverged(self) -> None:
+        finite = self.learner.finite().tolist()
+        for member in self._live():
+            if not finite[member]:
+                self.diverged_at[member] = self.step
+
+    def _require_whole(self) -> None:
+        if self.torn:
+            raise RlxError("An earlier update was cut short. Restore a checkpoint before going on.")
+
+    def _live(self) -> list[int]:
+        return [member for member, step in enumerate(self.diverged_at) if step is None]
+
+    def _log_each(self, prefix: str, metrics: Mapping[str, Sequence[float]]) -> None:
+        for member in self._live():
+            self._log(member, {prefix + name: values[member] for name, values in metrics.items()})
+
+    def _log(self, member: int, metrics: dict[str, float]) -> None:
+        if not metrics:
+            return
+        if not self.row(member):
+            self.histories[member].append({"step": self.step, "time": round(time.time(), 3)})
+        self.row(member).update({name: value if math.isfinite(value) else None for name, value in metrics.items()})
+        if not all(map(math.isfinite, metrics.values())):
+            self.diverged_at[member] = self.step
+
+    def row(self, member: int) -> Row:
+        """What a member has logged at the present step."""
+        history = self.histories[member]
+        return history[-1] if history and history[-1]["step"] == self.step else {}
+
+    def status(self, member: int, *, stopped: bool = False) -> Status:
+        if self.diverged_at[member] is not None:
+            return "diverged"
+        return "finished" if self.finished else "stopped" if stopped else "running"
+
+    def progress(self, member: int) -> Progress:
+        return Progress(
+            step=self.step,
+            seconds=self.seconds,
+            diverged_at=self.diverged_at[member],
+            returns=self._returns[member],
+            sums={name: (total[member].item(), count) for name, (total, count) in self._sums.items()},
+        )
+
+    def snapshot(self) -> list[MemberState]:
+        self._require_whole()
+        self._mark_diverged()
+        return [
+            MemberState(
+                progress=self.progress(member), history=[dict(row) for row in history], tensors=self._tensors(member)
+            )
+            for member, history in enumerate(self.histories)
+        ]
+
+    def restore(self, states: Sequence[MemberState]) -> None:
+        """Take up saved members. Hyperparameters stay those of this loop's settings."""
+        self._load([state.tensors for state in states])
+        self.step, self.seconds = states[0].progress.step, states[0].progress.seconds
+        self.histories = [[dict(row) for row in state.history] for state in states]
+        self.diverged_at = [state.progress.diverged_at for state in states]
+        self._returns = [state.progress.returns for state in states]
+        self.torn = False
+        totals = {name: [state.progress.sums[name][0] for state in states] for name in states[0].progress.sums}
+        self._sums = {
+            name: (torch.tensor(totals[name], dtype=torch.float64, device=self.members.device), count)
+            for name, (_, count) in states[0].progress.sums.items()
+        }

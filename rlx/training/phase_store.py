@@ -1,0 +1,133 @@
+"""Getting each phase's model: from where it was saved, or by training it, once, among all who need it."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Generator, Mapping
+
+from rlx.core.errors import Busy, RlxError, UserError
+from rlx.core.state import Stateful
+from rlx.core.storage import Folder, LocalFolder
+from rlx.data.cache import cache_root
+from rlx.training.checkpoints import MemberFolder, MemberState
+from rlx.training.phase_loop import ERROR, PhaseLoop
+from rlx.training.phase_plan import PhasePlan
+from rlx.training.progress import ProgressBar
+from rlx.training.recorder import Recorder
+from rlx.training.supply import Supply
+
+log = logging.getLogger("rlx")
+Work = Generator[None, None, None]
+"""Yields wherever it may be paused."""
+
+
+class PhaseStore:
+    """A phase's folder is a member's, named for its data and settings. Whoever holds its lock trains it."""
+
+    def __init__(
+        self, supply: Supply, models: Mapping[str, Stateful], home: Folder | None, *, read_only: bool = False
+    ) -> None:
+        """`models` are filled in. A `home` that is `read_only` is looked in, but new phases go to the cache alone."""
+        self._supply, self._models = supply, models
+        self._cache = LocalFolder(cache_root() / "phases")
+        self._home = home if home and not read_only else self._cache
+        self._others = [place for place in (home, self._cache) if place and place is not self._home]
+        self._waiting = [PhasePlan(name, supply.config) for name in models]
+        self._work: Work | None = None
+        self.metrics: dict[str, float] = {}
+
+    @property
+    def ready(self) -> bool:
+        return not self._waiting
+
+    def advance(self, stop: Callable[[], bool] = lambda: False) -> bool:
+        """Work until every model is filled in, or until `stop` says so. A later call goes on from there."""
+        work, self._work = self._work or self._obtain_all(), None
+        for _ in work:
+            if stop():
+                self._work = work
+                break
+        return self.ready
+
+    def close(self) -> None:
+        """Save a phase that is under way, and let others take it up."""
+        if self._work:
+            self._work.close()
+            self._work = None
+
+    def _obtain_all(self) -> Work:
+        while self._waiting:
+            plan = self._waiting[0]
+            try:
+                yield from self._obtain(plan)
+            except Busy:
+                self._waiting.append(self._waiting.pop(0))
+                time.sleep(0.2)
+                yield
+            else:
+                self._waiting.pop(0)
+
+    def _obtain(self, plan: PhasePlan) -> Work:
+        name = plan.folder_name(self._supply.problem.fingerprint, self._supply.units)
+        own = MemberFolder(self._home / name)
+        state, trained = _finished(own), False
+        if state is None:
+            with own.folder.lock():
+                found = (_finished(MemberFolder(place / name)) for place in (self._home, *self._others))
+                if state := next(filter(None, found), None):
+                    _keep(own, state)
+                else:
+                    yield from self._train(plan, own)
+                    state, trained = own.load(), True
+        # The cache only saves time, so it is no failure if another process has it, or if it is full.
+        with contextlib.suppress(RlxError):
+            if trained and self._home is not self._cache:
+                with (self._cache / name).lock():
+                    _keep(MemberFolder(self._cache / name), state)
+        self._take(plan, state, trained)
+
+    def _train(self, plan: PhasePlan, folder: MemberFolder) -> Work:
+        loop, recorder = PhaseLoop(plan, self._supply), Recorder([folder])
+        recorder.attach(loop)
+        resumed = f", from step {loop.step:,}" if loop.step else ""
+        log.info(f"Phase {plan.name}: training {plan.kind.title} in {folder.folder}{resumed}.")
+        try:
+            with ProgressBar(loop) as bar:
+                loop.callbacks.append(bar)
+                while not loop.finished:
+                    loop.run(loop.step + 8)
+                    yield
+        finally:
+            if not (loop.finished or loop.torn):
+                recorder.save(loop, stopped=True)
+        if loop.diverged_at[0] is not None:
+            raise RlxError(f"Phase {plan.name} diverged by step {loop.step:,}. Lower its rate, under {plan.section}.")
+
+    def _take(self, plan: PhasePlan, state: MemberState, trained: bool) -> None:
+        own = {key.removeprefix("model."): v for key, v in state.tensors.items() if key.startswith("model.")}
+        self._models[plan.name].load_member(0, own)
+        steps, error = state.progress.step, state.history[-1][ERROR]
+        self.metrics |= {f"{plan.name}/{ERROR}": error, f"{plan.name}/steps": steps}
+        done = "done" if trained else "already done"
+        log.info(f"Phase {plan.name}: {done}, {steps:,} updates, held-out error {error:.3g}.")
+        errors = [row[ERROR] for row in state.history if ERROR in row]
+        if plan.name != "d":
+            return
+        if error > 0.5:
+            log.warning(
+                f"The dynamics explain only {max(0, 1 - error):.0%} of the variance on held-out rows, so put little "
+                "trust in what is built on them. More data, data.history or more sensors may help."
+            )
+        if steps == plan.steps and (len(errors) < 4 or errors[-2] < 0.7 * errors[len(errors) // 2 - 1]):
+            log.warning(f"The dynamics were still improving after {steps:,} updates. Raise {plan.section}.train_steps.")
+
+
+def _finished(folder: MemberFolder) -> MemberState | None:
+    with contextlib.suppress(UserError):  # a damaged one is trained again
+        return folder.load() if folder.manifest().status == "finished" else None
+    return None
+
+
+def _keep(folder: MemberFolder, state: MemberState) -> None:
+    if _finished(folder) is None:
+        folder.write("finished", state.progress, state.history, state.tensors, kept=1)
