@@ -11,9 +11,12 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from rlx.cli.text import sweep_text
 from rlx.config.space import Dimension
 from rlx.config.sweep import read_sweep
 from rlx.core.storage import open_folder
+from rlx.core.wording import number
+from rlx.report.cautions import LIMITS
 from rlx.report.fresh import Fresh
 from rlx.report.standings import standings
 from rlx.report.verdict import verdict
@@ -25,10 +28,11 @@ from rlx.training.sweep_folder import SweepFolder
 from rlx.training.trainer import Trainer
 from rlx.tune.opening import open_sweep
 from rlx.tune.plan import Planner
-from tests.helpers import cli, pendulum_arrays, refused, write_hdf5, write_sweep
+from tests.helpers import SMALL, SMALL_PHASES, cli, flags, pendulum_arrays, refused, small, write_hdf5, write_sweep
 
 HOSTILE = '"><script>alert(1)<&$_$'
 RETURN, NORMALIZED = "eval/return_mean", "eval/normalized_score"
+FQE, MB_OPE = "eval/fqe", "eval/mb_ope"
 ENV = {"env.external.env_name": "Pendulum-v1", "eval.n_eval_episodes": 2, "eval.max_episode_steps": 10}
 SKIP = "--eval.n_eval_episodes=0"
 
@@ -96,7 +100,8 @@ def datasets(tmp_path_factory):
 def trained(tmp_path_factory, datasets):
     """Two datasets, on each of which one run diverges. On the second, another fails."""
     space = {"data.path": {"grid": datasets}, "hp.learning_rate": {"grid": [1e-3, 1e-2, 1e30]}}
-    sweep, planner, runs = opened(tmp_path_factory.mktemp("trained"), ENV, name=HOSTILE, space=space)
+    config = {**ENV, "train.summary_freq": 20, "train.eval_freq": 20}
+    sweep, planner, runs = opened(tmp_path_factory.mktemp("trained"), config, name=HOSTILE, space=space)
     for run in runs:
         if run is not runs[4]:
             train(sweep, planner, run)
@@ -118,6 +123,9 @@ def test_the_top_runs_are_scored_again_on_other_episodes(trained):
     assert first["verdict"] in page.text
     assert {f"{RETURN} against updates", "hp.learning_rate"} < set(page.charts)
     assert any(name.startswith("train/") for name in page.charts)
+    assert set(first["support"]) == {runs[0].id, runs[1].id}
+    assert f"{first['support'][runs[0].id]['action_gap']:.1%}" in page.text
+    assert "What an estimate cannot tell" not in page.text
 
 
 def test_no_run_or_setting_vanishes(trained):
@@ -184,6 +192,7 @@ def test_fresh_episodes_overrule_the_search(tmp_path, pendulum):
         f"The search itself put {runs[0].id} first.",
         f"It cannot be told apart from {runs[0].id}.",
         f"It beats {runs[2].id} by more than seed and episode noise.",
+        "So little data supports no firm conclusion.",
     ]
 
 
@@ -195,6 +204,86 @@ def test_one_seed_supports_no_claim(tmp_path, pendulum):
     assert facts["datasets"][0]["tied_with"] == [runs[1].id]
     assert "With only one seed, there is no telling" in page.text
     assert "is best" not in page.text
+
+
+@pytest.fixture(scope="module")
+def ample(tmp_path_factory):
+    """Enough rows and episodes to bring no warning about little data."""
+    arrays = {name: np.concatenate([rows] * 25) for name, rows in pendulum_arrays(2).items()}
+    return write_hdf5(tmp_path_factory.mktemp("data") / "ample.hdf5", **arrays)
+
+
+@pytest.mark.parametrize(
+    ("data", "metric", "firm"), [("ample", RETURN, True), ("pendulum", RETURN, False), ("ample", FQE, False)]
+)
+def test_neither_estimates_nor_little_data_give_a_firm_winner(request, tmp_path, data, metric, firm):
+    config = {**ENV, "data.path": request.getfixturevalue(data)}
+    sweep, _, runs = opened(tmp_path, config, space=rates(2), metric=metric)
+    record(sweep, runs[0], [1000, 1001], [metric])
+    record(sweep, runs[1], [0, 1], [metric])
+    facts, page = report(sweep.folder, SKIP)
+    text = sweep_text(sweep.result())
+    assert facts["datasets"][0]["tied_with"] == []
+    assert [facts["datasets"][0]["firm"], "is best" in page.text, "It beats" in page.text] == [firm] * 3
+    assert ("Best run" in text) == firm
+    assert ["So little data (" in shown for shown in (page.text, text)] == [data == "pendulum"] * 2
+
+
+def test_a_sweep_ranked_by_an_estimate(tmp_path, ample):
+    sweep, _, runs = opened(tmp_path, {"data.path": ample}, space=rates(2), metric=FQE)
+    for run, (fqe, mb_ope, unsupported) in zip(runs, ((-10, -40, 0.6), (-20, -30, 0.1)), strict=True):
+        for seed in (0, 1):
+            first = {"step": 0, "time": 0, "phase/d/held_out_error": 0.75, "phase/d/steps": 300}
+            last = {
+                "step": 40, "time": 0, FQE: fqe + seed, f"{FQE}_start_spread": 7.25, MB_OPE: mb_ope + seed,
+                f"{MB_OPE}_start_spread": 8.25, f"{MB_OPE}_model_spread": 1.25,
+                "support/action_gap": 0.125, "support/unsupported": unsupported,
+            }  # fmt: skip
+            sweep.run(run.id).member(seed).write("finished", Progress(step=40), [first, last], None)
+    facts, page = report(sweep.folder)
+    (own,) = facts["datasets"]
+    assert own["picks"] == {FQE: runs[0].id, MB_OPE: runs[1].id}
+    assert own["estimates"][runs[1].id] == {
+        FQE: {"value": -19.5, "error": 0.5, "start_spread": 7.25, "model_spread": None},
+        MB_OPE: {"value": -29.5, "error": 0.5, "start_spread": 8.25, "model_spread": 1.25},
+    }
+    assert [own["support"][run.id]["high"] for run in runs] == [True, False]
+    assert own["phases"] == [{"name": "d", "steps": 300, "held_out_error": 0.75, "runs": [run.id for run in runs]}]
+    assert set(page.charts) == {"hp.learning_rate"}
+    for words in ("highest -29.5 ± 0.5 8.25 1.25", "12.5% high 60.0%", "d high 0.75 300 every run", *LIMITS):
+        assert words in page.text
+
+    printed = [" ".join(text.split()) for text in (sweep_text(sweep.result()), cli("status", sweep.folder).out)]
+    assert "-9.5 ± 0.5 -39.5 ± 0.5 60%" in printed[0]
+    for text in (page.text, *printed):
+        assert f"{FQE} puts {runs[0].id} first, and {MB_OPE} puts {runs[1].id} first" in text
+        assert f"is high for {runs[0].id} (60%):" in text
+        assert "explain only 25% of the variance" in text
+        assert LIMITS[0] in text
+        assert number(own["data_return_mean"]) not in text
+
+
+def test_a_planner_s_estimate_is_printed_and_reported(pendulum):
+    settings = {**small("mopp"), "eval.ope.methods": ["mb_ope"], "eval.ope.mb_ope": {"episode_steps": 2, "rollouts": 1}}
+    printed = cli("train", "mopp", pendulum, *flags({**settings, "train.total_train_steps": 4}), "--out=run").out
+    facts, page = report("run")
+    (own,) = facts["datasets"]
+    assert facts["metric"] == MB_OPE
+    assert f"Mean estimate by {MB_OPE}: {number(own['search_score'])}." in printed
+    assert "updates" not in printed
+    assert {phase["name"] for phase in own["phases"]} == {"d", "b", "q"}
+    assert any("carry only" in warning for warning in own["warnings"])
+    assert all(warning in page.text for warning in own["warnings"])
+    assert page.charts == {}
+
+
+def test_a_run_without_an_agent_shows_its_phases(pendulum):
+    settings = {**SMALL, **SMALL_PHASES, **ENV, "model.train_schedule": ["vae_s"], "train.total_train_steps": 4}
+    assert "Phase vae_s: held-out error" in cli("train", "bc", pendulum, *flags(settings), "--out=run").out
+    facts, page = report("run")
+    (own,) = facts["datasets"]
+    assert f"vae_s {number(own['phases'][0]['held_out_error'])} 4" in page.text
+    assert (own["fresh_score"], own["support"], page.charts) == (None, {}, {})
 
 
 def test_a_lower_error_wins_without_an_environment(tmp_path, datasets):

@@ -1,10 +1,10 @@
 """The command that writes a sweep's or a run's results as a page."""
 
 import argparse
-import textwrap
 from pathlib import PurePath
 
 from rlx.cli.outcome import Outcome, overrides
+from rlx.cli.text import wrapped
 from rlx.core.errors import UserError
 from rlx.core.storage import open_folder
 from rlx.report.findings import examine
@@ -25,5 +25,4 @@ def report(arguments: argparse.Namespace) -> Outcome:
 
     path = f"{target.location.rstrip('/')}/{name}"
     verdicts = [f"{s.label}: {' '.join(verdict(s, findings.sweep.metric))}" for s in findings.standings]
-    paragraphs = [textwrap.fill(text, 110, break_on_hyphens=False, break_long_words=False) for text in verdicts]
-    return Outcome({"path": path, **findings.to_json()}, "\n\n".join([*paragraphs, f"The page is {path}"]))
+    return Outcome({"path": path, **findings.to_json()}, "\n\n".join([*map(wrapped, verdicts), f"The page is {path}"]))

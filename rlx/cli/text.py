@@ -4,38 +4,99 @@ import datetime
 import shlex
 import shutil
 import sys
+import textwrap
 from pathlib import Path
 from typing import Any
 
 from rlx.core.wording import counted, number, table
-from rlx.training.results import Run, Sweep, params_text
+from rlx.evaluation.valuation import MEANING
+from rlx.report import cautions, offline
+from rlx.training.results import RETURN, Run, Sweep, params_text
+
+_COLUMNS = {
+    "return": RETURN,
+    "normalised": "eval/normalized_score",
+    **{metric.removeprefix("eval/"): metric for metric in offline.ESTIMATES},
+    "action gap": "support/action_gap",
+    "unsupported": "support/unsupported",
+}
 
 
 def run_text(run: Run) -> str:
-    rows = [(m.seed, m.status, m.return_mean, m.normalized_score, m.reason or "") for m in run.members]
-    lines = [table(("seed", "status", "return", "normalised", ""), rows), ""]
+    shown = {name: metric for name, metric in _COLUMNS.items() if any(metric in m.metrics for m in run.members)}
+    rows = [(m.seed, m.status, *map(m.metrics.get, shown.values()), m.reason or "") for m in run.members]
+    lines = [table(("seed", "status", *shown, ""), rows), ""]
     if run.score is not None:
         lines.append(f"Mean return {run.score_text}; the data's is {number(run.data_return_mean)}.")
+    lines += [f"Mean estimate by {metric}: {_estimate_text(own)}." for metric, own in offline.estimates(run).items()]
+    lines += [f"Phase {fit.name}: held-out error {number(fit.held_out_error)}." for fit in offline.phases([run])]
+    lines += _caution_lines([run])
+    # A planner, or a schedule without an agent, reaches its last step with no update, and so logs no loss.
+    learned = any(m.status == "diverged" or any(name.startswith("train/") for name in m.metrics) for m in run.members)
     rate = f", {run.updates_per_second:,.0f} member-updates a second" if run.updates_per_second else ""
-    lines.append(f"{run.steps:,} updates{rate}. The run is in {run.run_dir}")
+    work = f"{run.steps:,} updates{rate}. " if learned or run.status != "finished" else ""
+    lines.append(f"{work}The run is in {run.run_dir}")
     return "\n".join([*lines, *mlflow_lines(run.mlflow, run.run_dir)])
 
 
 def sweep_text(sweep: Sweep) -> str:
-    lines = []
-    for dataset in dict.fromkeys(run.dataset for run in sweep.runs):
-        runs = [run for run in sweep.runs if run.dataset == dataset]
-        lines.append(f"{dataset} (mean return {number(runs[0].data_return_mean)}), by {sweep.metric} ± standard error:")
-        rows = [(rank, run.id, run.status, run.score_text, run.params_text) for rank, run in enumerate(runs, start=1)]
-        lines += [table(("rank", "run", "status", "score", "settings"), rows), ""]
+    lines, estimated = [], sweep.metric in offline.ESTIMATES
+    for dataset, runs in _by_dataset(sweep.runs).items():
+        ranked_by = f"by {sweep.metric} ± standard error"
+        data = (
+            ""
+            if any(map(offline.estimates, runs)) or estimated
+            else f" (mean return {number(runs[0].data_return_mean)})"
+        )
+        lines += [f"{dataset}{data}, {ranked_by}:", _ranking(runs, sweep.metric), ""]
     lines += trouble_lines(sweep.runs)
-    lines += [f"Best run: {run.run_dir}" for run in sweep.best_by_dataset.values()]
+    for run in sweep.best_by_dataset.values():
+        place = "Top estimate" if estimated else "Top score" if offline.little_data(run) else "Best run"
+        lines.append(f"{place}: {run.run_dir}")
     return "\n".join([*lines, *mlflow_lines(sweep.mlflow, sweep.sweep_dir)])
 
 
+def _ranking(runs: list[Run], metric: str) -> str:
+    made = [offline.estimates(run) for run in runs]
+    others = [name for name in offline.ESTIMATES if name != metric and any(name in own for own in made)]
+    rows = []
+    for rank, (run, own) in enumerate(zip(runs, made, strict=True), start=1):
+        estimates = [_estimate_text(own[name]) if name in own else None for name in others]
+        support = offline.support(run)
+        share = support and f"{support.unsupported:.0%}"
+        rows.append((rank, run.id, run.status, run.score_text, *estimates, share, run.params_text))
+    score = metric if metric in offline.ESTIMATES else "score"
+    return table(("rank", "run", "status", score, *others, "unsupported", "settings"), rows)
+
+
+def _estimate_text(estimate: offline.Estimated) -> str:
+    return number(estimate.value) + ("" if estimate.error is None else f" ± {number(estimate.error)}")
+
+
+def _by_dataset(runs: list[Run]) -> dict[str, list[Run]]:
+    names = dict.fromkeys(run.dataset for run in runs)
+    return {name: [run for run in runs if run.dataset == name] for name in names}
+
+
+def _caution_lines(runs: list[Run]) -> list[str]:
+    sentences = []
+    for own in _by_dataset(runs).values():
+        sentences += [*cautions.disagreement(own), *cautions.straying(own), *cautions.poor_dynamics(own)]
+        sentences += filter(None, [offline.little_data(own[0])])
+    if any(map(offline.estimates, runs)):
+        sentences.append(f"{MEANING} `rlx report` says more.")
+    return [wrapped(sentence) for sentence in dict.fromkeys(sentences)]
+
+
+def wrapped(text: str) -> str:
+    return textwrap.fill(text, 110, break_on_hyphens=False, break_long_words=False)
+
+
 def trouble_lines(runs: list[Run]) -> list[str]:
+    """What broke, and the reasons to doubt the scores of the rest."""
     troubled = [(run, member) for run in runs for member in run.members if member.status in ("failed", "diverged")]
-    return list(dict.fromkeys(f"{run.id} {member.status}: {member.reason}" for run, member in troubled))
+    broken = dict.fromkeys(f"{run.id} {member.status}: {member.reason}" for run, member in troubled)
+    return [*broken, *_caution_lines(runs)]
 
 
 def plan_text(plan: dict[str, Any]) -> str:

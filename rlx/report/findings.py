@@ -1,11 +1,12 @@
 """All that a report says about a folder, before it is drawn."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from rlx.config.space import Dimension
 from rlx.core.storage import Folder
+from rlx.report import offline
 from rlx.report.across import Across, across_datasets
 from rlx.report.fresh import FreshEpisodes
 from rlx.report.standings import Standing, standings
@@ -28,6 +29,14 @@ class Findings:
     standings: list[Standing]
     across: Across | None
 
+    def warnings(self, standing: Standing) -> dict[str, list[str]]:
+        """Those stored with a dataset's runs, each with the ids of the runs that have it."""
+        found: dict[str, list[str]] = {}
+        for run in standing.runs:
+            for warning in self.folders[run.id].record.problem.warnings:
+                found.setdefault(warning, []).append(run.id)
+        return found
+
     def to_json(self) -> dict[str, Any]:
         sweep = self.sweep
         return {
@@ -35,8 +44,24 @@ class Findings:
             "metric": sweep.metric,
             "mode": sweep.mode,
             "active": self.active,
-            "datasets": [{**s.to_json(), "verdict": " ".join(verdict(s, sweep.metric))} for s in self.standings],
+            "datasets": [self._dataset_json(standing) for standing in self.standings],
             "across_datasets": self.across and self.across.to_json(),
+        }
+
+    def _dataset_json(self, standing: Standing) -> dict[str, Any]:
+        runs = standing.runs
+        return {
+            **standing.to_json(),
+            "verdict": " ".join(verdict(standing, self.sweep.metric)),
+            "warnings": list(self.warnings(standing)),
+            "estimates": {
+                run.id: {metric: asdict(own) for metric, own in made.items()}
+                for run in runs
+                if (made := offline.estimates(run))
+            },
+            "picks": {metric: run.id for metric, run in offline.picks(runs).items()},
+            "support": {run.id: {**asdict(own), "high": own.high} for run in runs if (own := offline.support(run))},
+            "phases": [{**asdict(fit), "runs": ids} for fit, ids in offline.phases(runs).items()],
         }
 
 
@@ -64,7 +89,11 @@ def examine(folder: Folder, overrides: Mapping[str, Any]) -> Findings:
 
 
 def _sweep_of_one(run: RunFolder, active: bool) -> Sweep:
-    held_out = run.record.problem.rollouts_off and run.record.config.get("data.held_out")
-    metric, mode = (_HELD_OUT, "min") if held_out else (RETURN, "max")
+    config, metric, mode = run.record.config, RETURN, "max"
+    if run.record.problem.rollouts_off:
+        if methods := config.get("eval.ope.methods"):
+            metric = f"eval/{methods[0]}"
+        elif config.get("data.held_out"):
+            metric, mode = _HELD_OUT, "min"
     result = run.result(metric, active=active)
     return Sweep(name=run.id, sweep_dir=run.folder.location, metric=metric, mode=mode, runs=[result])

@@ -10,6 +10,7 @@ _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("rlx.report"), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
 )
 _TEMPLATES.filters["number"] = number
+_TEMPLATES.filters["share"] = lambda value: "-" if value is None else f"{value:.1%}"
 
 
 def render(template: str, **values: Any) -> str:

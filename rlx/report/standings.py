@@ -9,6 +9,7 @@ from typing import Any
 
 from rlx.evaluation.statistics import RISK, Estimate, difference
 from rlx.report.fresh import Fresh
+from rlx.report.offline import ESTIMATES, little_data
 from rlx.training.results import RETURN, Run, Sweep
 
 NORMALIZED = "eval/normalized_score"
@@ -37,6 +38,18 @@ class Standing:
     """Whether the fresh episodes set that order."""
     not_fresh: dict[str, str]
     """Why a top run has no fresh episodes, by its id."""
+    estimated: bool
+    """Whether the metric is an off-policy estimate."""
+    little_data: bool
+
+    @property
+    def can_be_firm(self) -> bool:
+        return not (self.estimated or self.little_data)
+
+    @property
+    def firm(self) -> bool:
+        """Whether the best run has rivals, and beats them all by more than noise, on evidence that can show it."""
+        return self.can_be_firm and len(self.contenders) > 1 and not self.tied
 
     @property
     def best(self) -> Contender | None:
@@ -57,6 +70,7 @@ class Standing:
             "search_score": best and best.run.score,
             "fresh_score": best and best.fresh_score,
             "judged_on": best and ("fresh" if self.on_fresh else "search"),
+            "firm": self.firm,
             "tied_with": self.tied,
             "top": [
                 {
@@ -121,4 +135,6 @@ def _standing(sweep: Sweep, dataset: str, label: str, score_again: Callable[[Run
         contenders=[contender(run) for run in top],
         on_fresh=on_fresh,
         not_fresh={run_id: outcome for run_id, outcome in outcomes.items() if isinstance(outcome, str)},
+        estimated=sweep.metric in ESTIMATES,
+        little_data=any(map(little_data, top)),
     )

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 from rlx.evaluation.statistics import Estimate, bootstrap_mean
+from rlx.report import offline
+from rlx.report.cautions import LIMITS
 from rlx.report.charts import COLOURS
 from rlx.report.findings import Findings
 from rlx.report.pages import render
 from rlx.report.run_charts import band, curves_chart, effect_chart
 from rlx.report.standings import NORMALIZED, Standing, seed_scores
-from rlx.report.verdict import is_clear, settings_text, verdict
+from rlx.report.verdict import settings_text, verdict
 from rlx.training.curves import seed_curves
 from rlx.training.results import RETURN, Run, params_text
 
@@ -32,6 +34,8 @@ def sweep_page(findings: Findings) -> str:
         episodes=findings.episodes,
         by_return=sweep.metric in (RETURN, NORMALIZED),
         normalized=sweep.metric == NORMALIZED,
+        estimated=sweep.metric in offline.ESTIMATES,
+        limits=LIMITS,
         sections=[_section(findings, standing) for standing in findings.standings],
         across=across,
         across_place=_placer([setting.estimate for setting in across.settings] if across else [], []),
@@ -46,10 +50,16 @@ def _section(findings: Findings, standing: Standing) -> dict[str, Any]:
     scores = [seed_scores(run, metric) for run in runs]
     estimates = [bootstrap_mean(own) if own else None for own in scores]
     effects = {key: effect_chart(key, dimension, runs) for key, dimension in findings.space.items()}
+    support = [(run, offline.support(run)) for run in runs]
     return {
         "standing": standing,
         "verdict": verdict(standing, metric),
-        "tone": "good" if is_clear(standing) else "" if standing.best else "warning",
+        "tone": "good" if standing.firm else "" if standing.best and not standing.little_data else "warning",
+        "warnings": findings.warnings(standing),
+        "estimates": [(run, made) for run in runs if (made := offline.estimates(run))],
+        "picks": offline.picks(runs),
+        "support": support if any(own for _, own in support) else [],
+        "phases": list(offline.phases(runs).items()),
         "ranking": list(zip(range(1, len(runs) + 1), runs, estimates, scores, strict=True)),
         "place": _placer(estimates, [score for own in scores for score in own]),
         "few_seeds": any(1 < len(own) < _FEW_SEEDS for own in scores),
@@ -69,11 +79,13 @@ def _curves(findings: Findings, standing: Standing) -> dict[str, Any]:
         for (run, by_seed), colour in zip(logs, COLOURS, strict=False)
         if (one := band(run, by_seed, metric))
     ]
+    if all(len(one.steps) == 1 for _, one, _ in drawn):  # the ranking shows those points already
+        drawn = []
     level = standing.runs[0].data_return_mean if metric == RETURN else None
     losses = {}
     for run, by_seed in logs[:1]:
         for name in dict.fromkeys(name for curves in by_seed.values() for name in curves):
-            if name.startswith("train/") and (one := band(run, by_seed, name)):
+            if name.startswith("train/") and (one := band(run, by_seed, name)) and len(one.steps) > 1:
                 losses[name] = curves_chart([(one, COLOURS[0])], (2.8, 1.8))
     return {
         "curves": curves_chart([(one, colour) for _, one, colour in drawn], (5.2, 2.6), level) if drawn else None,

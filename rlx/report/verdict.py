@@ -1,6 +1,7 @@
 """A dataset's standing in plain words."""
 
 from rlx.core.wording import number
+from rlx.report.cautions import disagreement, poor_dynamics, straying
 from rlx.report.standings import Contender, Standing
 from rlx.training.results import RETURN, Run, params_text
 
@@ -21,20 +22,24 @@ def verdict(standing: Standing, metric: str) -> list[str]:
     caveat = [f"{waiting:,} of {len(runs):,} runs have yet to end, so this may change."] if waiting else []
     if best is None:
         return ["No run has finished with a score.", *caveat]
-    place = "is the only run" if len(runs) == 1 else "is best" if is_clear(standing) else "has the best score"
+    place = "is best" if standing.firm else "has the top estimate" if standing.estimated else "has the best score"
     return [
-        f"{best.run.id} {place}.",
+        f"{best.run.id} {'is the only run' if len(runs) == 1 else place}.",
         *([f"It has {settings}."] if (settings := settings_text(best.run)) else []),
         *_scores(standing, best, metric),
         *_rivals(standing),
         *_without_fresh(standing),
+        *_doubts(standing, best),
         *caveat,
     ]
 
 
-def is_clear(standing: Standing) -> bool:
-    """Whether the best run has rivals, and beats them all by more than noise."""
-    return len(standing.contenders) > 1 and not standing.tied
+def _doubts(standing: Standing, best: Contender) -> list[str]:
+    sentences = []
+    if standing.estimated:
+        sentences += ["An estimate is not a measured return, and settles nothing alone.", *disagreement(standing.runs)]
+    sentences += [*straying([best.run]), *poor_dynamics([best.run])]
+    return [*sentences, "So little data supports no firm conclusion."] if standing.little_data else sentences
 
 
 def _scores(standing: Standing, best: Contender, metric: str) -> list[str]:
@@ -75,7 +80,10 @@ def _rivals(standing: Standing) -> list[str]:
     if unknown:
         lack = "seed" if any(len(c.run.members) == 1 for c in standing.contenders) else "episode"
         sentences.append(f"With only one {lack}, there is no telling whether it beats {_listed(unknown, 'or')}.")
-    if beaten:
+    if beaten and not (standing.on_fresh or standing.can_be_firm):
+        bias = ", which leaves out the estimator's own bias" if standing.estimated else ""
+        sentences.append(f"Its lead over {_listed(beaten, 'and')} is more than seed noise{bias}.")
+    elif beaten:
         noise = "seed and episode noise" if standing.on_fresh else "seed noise"
         sentences.append(f"It beats {_listed(beaten, 'and')} by more than {noise}.")
     if sum(run.status == "finished" for run in standing.runs) > len(standing.contenders):
