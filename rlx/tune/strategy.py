@@ -28,7 +28,7 @@ class Strategy:
 
     def _is_done(self, stack: Stack) -> bool:
         folders = [(self.sweep.run(run_id), seed) for run_id, seed in stack]
-        return all(run.member(seed).done() or run.schedule().stopped for run, seed in folders)
+        return all(run.member(seed).done(verify=True) or run.schedule().stopped for run, seed in folders)
 
     def has_more(self) -> bool:
         """Whether there is a job to start now."""
