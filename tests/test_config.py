@@ -95,7 +95,7 @@ def test_numpy_values_and_paths():
         ("batch_size", 3, "mean train.batch_size"),
         ("hp.alpha", 3, "not a key of iql, but of doge, eql, por, sql, td3_bc"),
         ("model.model_name", "IQL", "Did you mean iql"),
-        ("model.iql.train_schedule", ["d", "agent"], "only phase"),
+        ("model.iql.train_schedule", ["agent", "d"], "agent last"),
         ("hp.optimizers.p", ["sgd", 0.1], "'adam', rate"),
         ("imports", ["no_such_module"], "cannot be imported"),
     ],
@@ -233,3 +233,40 @@ def test_an_environments_arguments_keep_their_nesting():
         {"env.external.env_kwargs": {"config": {"a": 1}}}, {"env.external.env_kwargs.config.b": Text("2")}
     )
     assert config.env.external.env_kwargs == {"config": {"a": 1, "b": 2}}
+
+
+def test_d2cs_ways_to_name_the_data():
+    Path("a.hdf5").touch()
+    files, name = "env.external.data_file_path", {"env.external.data_name": "hopper_medium-v2"}
+    assert build_config(name).data.path == "data/d4rl/mujoco/hopper_medium-v2.hdf5"
+    assert build_config({files: Text("a")}, name).data.path == "a.hdf5"
+    assert build_config(name, {"data.path": None}).data.path is None  # arrays were given
+    data = build_config({files: Text("['a', 'b.npz', [0.5, 1]]")}).data
+    assert (data.path, data.mix, data.mix_shares) == ("a.hdf5", ("b.npz",), (0.5, 1))
+
+
+def test_d2cs_none_takes_a_value_back_and_a_hyperparameter_wins_within_one_file():
+    file = {"model.td3_bc.hyper_params.batch_size": 7, "train": {"batch_size": 64, "data_split_ratio": 0.5}}
+    assert (build_config(file).train.batch_size, build_config(file).data.random_share) == (7, 0.5)
+    config = build_config(file, {"train.batch_size": Text("9"), "train.data_split_ratio": Text("None")})
+    assert (config.train.batch_size, config.data.random_share) == (9, 1)
+
+
+def test_a_retired_id_becomes_todays(caplog):
+    assert build_config({"env.external.env_name": "Hopper-v2"}).env.external.env_name == "Hopper-v5"
+    assert "Hopper-v2 is retired" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"model.model_name": "bear"}, "BEAR.* doge"),
+        ({"model.model_name": "MORE"}, "MORE.* mopo"),
+        ({"model.saber.train_schedule": ["agent"]}, "SABER.* td3_bc"),
+        ({"env.learned.dynamic_module_type": Text("rnn")}, "rnn.* prob, with data.history"),
+        ({"env.learned.adm.local_mode": True}, "adm.* prob"),
+    ],
+)
+def test_what_d2c_only_names_is_refused_with_the_nearest_choice(keys, message):
+    with pytest.raises(ConfigError, match=message):
+        build_config(keys)

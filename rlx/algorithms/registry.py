@@ -12,6 +12,9 @@ A = TypeVar("A", bound=type[Algorithm])
 _FORMS: dict[str, dict[bool, type[Algorithm]]] = {}
 """For each name, its class for continuous (False) and for discrete (True) actions."""
 
+_NEAREST = {"bear": "doge", "more": "mopo", "saber": "td3_bc"}
+"""Algorithms that D2C names without having them, and the choice that comes closest to each."""
+
 
 def register(algorithm: A) -> A:
     """A class decorator. It gives the algorithm its config block, RLlib class, checkpoints and tests."""
@@ -29,8 +32,14 @@ def names() -> list[str]:
     return sorted(_FORMS)
 
 
+def refuse_absent(name: str) -> None:
+    if name not in _FORMS and (nearest := _NEAREST.get(name.lower())):
+        raise ConfigError(f"D2C names {name.upper()}, but neither it nor rlx has it. The nearest choice is {nearest}.")
+
+
 def forms(name: str) -> dict[bool, type[Algorithm]]:
     if name not in _FORMS:
+        refuse_absent(name)
         raise ConfigError(
             f"There is no algorithm {name!r}. {suggest(name, _FORMS)} The algorithms are {', '.join(names())}; "
             "list the module of your own under `imports`."

@@ -24,7 +24,7 @@ log = logging.getLogger("rlx")
 
 def build_config(*layers: Mapping[str, Any], base: Mapping[str, Any] | None = None) -> Config:
     """Later layers win. `base` is a stored `Config.flat()` that stands in for the defaults."""
-    entries = [entry for layer in layers for entry in dotted(layer)]
+    entries = d2c_keys.in_order(map(dotted, layers))
     latest = {**(base or {}), **dict(entries)}
     for module in checked("imports", tuple[str, ...], latest.get("imports", ())):
         load_module(module, "imports")
@@ -91,7 +91,8 @@ def plain_key(key: str) -> str:
 def _read(entries: Iterable[tuple[str, Any]], form: type[Algorithm]) -> dict[str, Any]:
     """Checked values by their plain keys. Other algorithms' blocks are checked and left out."""
     values: dict[str, Any] = {}
-    unused, algorithm = [], form.name
+    unused: dict[str, Any] = {}
+    algorithm = form.name
     for typed, value in entries:
         key, owner = typed, algorithm
         if block := _BLOCK.fullmatch(typed):
@@ -99,13 +100,14 @@ def _read(entries: Iterable[tuple[str, Any]], form: type[Algorithm]) -> dict[str
             if owner not in registry.names():
                 if owner in d2c_keys.BLOCKS:
                     continue
+                registry.refuse_absent(owner)
                 raise ConfigError(
                     f"Unknown key {typed}: no algorithm is named {owner}. {suggest(owner, registry.names())}"
                 )
             key = "model.train_schedule" if block["schedule"] else key
         hints = _form_hints(form) if owner == algorithm else _hints(owner)
         if key in d2c_keys.UNUSED:
-            unused += [typed] if parsed(value) is not None else []
+            unused |= {typed: value} if parsed(value) is not None else {}
         elif key.startswith(f"{_ENV_KWARGS}."):
             values[_ENV_KWARGS] = _with_item(values.get(_ENV_KWARGS, {}), key.split(".")[3:], parsed(value))
         elif _is_empty(value) and any(known.startswith(f"{key}.") for known in _spellings(typed, owner)):
@@ -117,6 +119,9 @@ def _read(entries: Iterable[tuple[str, Any]], form: type[Algorithm]) -> dict[str
                 meant = checked(typed, hints[plain], meant)
                 if owner == algorithm:
                     values[plain] = meant
+    if "data.path" not in values and d2c_keys.DATA_NAME[-1] in unused:
+        values["data.path"] = f"{d2c_keys.named_file(unused)}.hdf5"
+        unused = {key: value for key, value in unused.items() if key not in d2c_keys.DATA_NAME}
     if unused:
         log.warning(f"These keys of D2C's have no effect in rlx: {', '.join(unused)}.")
     return values
