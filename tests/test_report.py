@@ -250,7 +250,7 @@ def test_a_sweep_ranked_by_an_estimate(tmp_path, ample):
     assert [own["support"][run.id]["high"] for run in runs] == [True, False]
     assert own["phases"] == [{"name": "d", "steps": 300, "held_out_error": 0.75, "runs": [run.id for run in runs]}]
     assert set(page.charts) == {"hp.learning_rate"}
-    for words in ("highest -29.5 ± 0.5 8.25 1.25", "12.5% high 60.0%", "d high 0.75 300 every run", *LIMITS):
+    for words in ("top mb_ope -29.5 ± 0.5 8.25 1.25", "12.5% high 60.0%", "d high 0.75 300 every run", *LIMITS):
         assert words in page.text
 
     printed = [" ".join(text.split()) for text in (sweep_text(sweep.result()), cli("status", sweep.folder).out)]
