@@ -4,11 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rlx.api import load_dataset, load_learned_env, load_policy, load_results, train
+    from rlx.api import load_dataset, load_learned_env, load_policy, load_results, train, train_online
     from rlx.core.errors import RlxError, UserError
 
 _HOMES = {
     "train": "rlx.api",
+    "train_online": "rlx.api",
     "load_dataset": "rlx.api",
     "load_learned_env": "rlx.api",
     "load_policy": "rlx.api",
@@ -16,7 +17,16 @@ _HOMES = {
     "RlxError": "rlx.core.errors",
     "UserError": "rlx.core.errors",
 }
-__all__ = ["RlxError", "UserError", "load_dataset", "load_learned_env", "load_policy", "load_results", "train"]
+__all__ = [
+    "RlxError",
+    "UserError",
+    "load_dataset",
+    "load_learned_env",
+    "load_policy",
+    "load_results",
+    "train",
+    "train_online",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -3,17 +3,18 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rlx import jobs
 from rlx.config.files import dotted, read_file
 from rlx.config.identity import short_name
-from rlx.config.loading import build_config, for_actions
+from rlx.config.loading import build_config
 from rlx.config.tree import Config, with_shorthands
 from rlx.config.values import checked
 from rlx.core.errors import ConfigError
-from rlx.core.interrupts import Interrupted, interruptible
+from rlx.core.interrupts import Interrupted
 from rlx.core.members import choose_device
 from rlx.core.policy import Policy
 from rlx.core.settings import Count
@@ -21,17 +22,18 @@ from rlx.core.storage import open_folder
 from rlx.data import functions
 from rlx.data.dataset import Dataset
 from rlx.data.loading import open_dataset, reading_keys_set
-from rlx.tracking.target import choose_target, with_store
+from rlx.online.opening import Given
+from rlx.online.plugin import Plugin
+from rlx.online.strategy import Strategy
+from rlx.tracking.target import choose_target
 from rlx.tracking.tracker import Tracker
 from rlx.training import offline, saved
 from rlx.training.destination import out_folder
-from rlx.training.preparing import announce, prepare, start, with_absolute_paths
+from rlx.training.preparing import announce
 from rlx.training.problem import settle
-from rlx.training.progress import ProgressBar
-from rlx.training.recorder import Recorder
 from rlx.training.results import Run
 from rlx.training.run_folder import RunFolder
-from rlx.training.sweep_folder import SweepFolder, find_run, phases_home
+from rlx.training.sweep_folder import SweepFolder, find_run
 
 if TYPE_CHECKING:
     import pandas
@@ -41,6 +43,10 @@ Location = str | os.PathLike[str]
 log = logging.getLogger("rlx")
 
 
+def _name_of(function: Any) -> str:
+    return f"{function.__module__}:{getattr(function, '__name__', type(function).__name__)}"
+
+
 class _Inputs:
     """Arguments as config layers. Arrays and functions cannot be stored in a config, so they are kept beside it."""
 
@@ -48,7 +54,7 @@ class _Inputs:
         keys = dict(dotted(overrides or {}))
         given = {key: keys[f"data.{key}"] for key in functions.KEYS if callable(keys.get(f"data.{key}"))}
         for key, function in given.items():
-            keys[f"data.{key}"] = f"{function.__module__}:{getattr(function, '__name__', type(function).__name__)}"
+            keys[f"data.{key}"] = _name_of(function)
         is_path = isinstance(dataset, str | os.PathLike)
         if dataset is not None:
             keys["data.path"] = dataset if is_path else None
@@ -101,48 +107,51 @@ def train(
     """
     inputs = _Inputs(dataset, overrides, config)
     layers = [*inputs.layers, {"model.model_name": algorithm} if algorithm else {}]
-    origin = {key: value for layer in layers for key, value in dotted(layer)}.get("train.start_from")
-    origin = checked("train.start_from", str | None, origin)
-    base = {**find_run(origin).latest_settings(), "train.device": "auto"} if origin else None
-    settings = build_config(*layers, base=base)
-    choose_device(settings.train.device)
-    data = inputs.open(with_absolute_paths(settings))
-    settings = with_store(with_absolute_paths(build_config(*layers, for_actions(data.spaces.discrete), base=base)))
-    problem = prepare(settings, data)
+    return _run(*jobs.resolve(layers, inputs.open, online=False), out, jobs.NOTHING_GIVEN)
 
-    name = f"{settings.model.model_name}-{Path(settings.data.path or 'arrays').stem}"
-    run = RunFolder(out_folder(out, f"{name}-{short_name(settings, data.fingerprint)}"))
+
+def train_online(
+    algorithm: str | Strategy | None = None,
+    env: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    config: Location | None = None,
+    out: Location | None = None,
+    plugins: Sequence[Plugin] = (),
+) -> Run:
+    """As `train`, but learning in an environment, given by its Gymnasium id.
+
+    `algorithm` may be a `Strategy`. `online.tasks` may be a function, and `data.path` anything that `train` takes.
+    """
+    keys = {**dict(dotted(overrides or {})), **({"env.external.env_name": env} if env else {})}
+    schedule = keys["online.tasks"] if callable(keys.get("online.tasks")) else None
+    strategy = algorithm if isinstance(algorithm, Strategy) else None
+    keys |= {"online.tasks": _name_of(schedule)} if schedule else {}
+    keys |= strategy.settings() if strategy else {"model.model_name": algorithm} if algorithm else {}
+    dataset = keys.pop("data.path") if keys.get("data.path") is not None else None
+    inputs = _Inputs(dataset, keys, config)
+    settings, data = jobs.resolve(inputs.layers, inputs.open, online=True, has_data=dataset is not None)
+    if (strategy or (plugins and not jobs.can_stack(settings))) and len(settings.train.seeds) > 1:
+        raise ConfigError("One strategy or plugin object cannot serve several seeds in turn. Give one seed.")
+    return _run(settings, data, out, Given(strategy=strategy, schedule=schedule, plugins=plugins))
+
+
+def _run(settings: Config, data: Dataset | None, out: Location | None, given: Given) -> Run:
+    choose_device(settings.train.device)
+    problem = jobs.prepare(settings, data, given=given)
+    source = settings.data.path or (problem.experiences[-1].id if problem.experiences else "arrays")
+    name = f"{settings.model.model_name}-{Path(source).stem}-{short_name(settings, problem.fingerprint)}"
+    run = RunFolder(out_folder(out, name))
     target = choose_target(settings, run.folder)
     with run.folder.lock():
         run.open(settings, problem)
         announce(settings, problem)
         with Tracker(run.folder, target) as tracker:
-            done = all(run.member(seed).done(verify=True) for seed in run.seeds)
-            interrupted = not done and _fit(run, settings, data)
+            interrupted = jobs.fit(run, settings, data, given)
     result = dataclasses.replace(run.result(), mlflow=tracker.outcome)
     if interrupted:
         raise Interrupted(result)
     return result
-
-
-def _fit(run: RunFolder, config: Config, dataset: Dataset) -> bool:
-    """Train to the end, and say whether the user stopped it first."""
-    trainer = start(config, run.record.problem, lambda: dataset, phases_home=phases_home(run.folder))
-    recorder = Recorder([run.member(seed) for seed in run.seeds])
-    try:
-        with interruptible() as stopping:
-            recorder.attach(trainer)
-            if trainer.prepare(stopping):
-                resumed = f", from step {trainer.step:,}" if trainer.step else ""
-                log.info(f"Training seeds {run.seeds} on {trainer.members.device} in {run.folder}{resumed}.")
-                with ProgressBar(trainer) as bar:
-                    trainer.callbacks.append(bar)
-                    trainer.run(stop=stopping)
-            if not trainer.finished:
-                recorder.save(trainer, stopped=True)
-    finally:
-        trainer.close()
-    return not trainer.finished
 
 
 def load_policy(run: Location, seed: int | None = None) -> Policy:

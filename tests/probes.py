@@ -1,10 +1,12 @@
-"""Algorithms of a user's own, which tests name under `imports`."""
+"""Algorithms and environments of a user's own, which tests name under `imports`."""
 
 import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
+import gymnasium
+import numpy as np
 import torch
 
 from rlx.algorithms.base import Algorithm
@@ -94,3 +96,27 @@ class Slider(Algorithm):
 
     def act(self, observations):
         return observations[:, :1] * 0
+
+
+class Carry(gymnasium.Env):
+    """Two steps. The first action is carried into the second state, and is paid for there: most at 0.6 × side."""
+
+    observation_space = gymnasium.spaces.Box(-2, 2, (3,), np.float64)
+
+    def __init__(self, choices=False):
+        self.choices = choices
+        self.action_space = gymnasium.spaces.Discrete(3) if choices else gymnasium.spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = np.array([0, self.np_random.choice([-1, 1]), 0.0])
+        return self.state, {}
+
+    def step(self, action):
+        phase, side, carried = self.state
+        self.state = np.array([1, side, 0.6 * (action - 1) if self.choices else action[0]])
+        return self.state, phase * (2 - 10 * (carried - 0.6 * side) ** 2), bool(phase), False, {}
+
+
+gymnasium.register("Carry-v0", Carry)
+gymnasium.register("CarryChoice-v0", Carry, kwargs={"choices": True})

@@ -32,7 +32,7 @@ FORMS = [
     (name, discrete)
     for name in registry.names()
     for discrete, form in registry.forms(name).items()
-    if form.__module__.startswith("rlx.")
+    if form.__module__.startswith("rlx.") and form.learns_offline
 ]
 
 

@@ -45,7 +45,9 @@ VARIANTS = [
 def with_a_critic(discrete):
     forms = [registry.forms(name).get(discrete) for name in registry.names()]
     return [
-        form.name for form in forms if form and form.__module__.startswith("rlx.") and "rewards" in form.batch_fields
+        form.name
+        for form in forms
+        if form and form.__module__.startswith("rlx.") and form.learns_offline and "rewards" in form.batch_fields
     ]
 
 

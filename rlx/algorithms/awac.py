@@ -36,6 +36,7 @@ class AWAC(Algorithm):
     name = "awac"
     Params = AWACParams
     acts_with = ("actor",)
+    strategy = "off_policy"
     presets = {**locomotion(), "antmaze": {"hp.inverse_temperature": 10}}
 
     def __init__(self, params: AWACParams, setup: Setup) -> None:
@@ -76,6 +77,9 @@ class AWAC(Algorithm):
         self.actor_optimizer.step(actor_loss)
         self.target_critics.track(self.critics, self._setup.target_rate)
         return {"critic_loss": q_loss, "actor_loss": actor_loss, "q_target": target.mean(dim=1)}
+
+    def explore(self, observations: Tensor, draws: Batch) -> Tensor:
+        return self._sample(self.actor.forward(observations), draws.noise["explore"])
 
     def act(self, observations: Tensor) -> Tensor:
         return self.actor.forward(observations).clamp(-1, 1)

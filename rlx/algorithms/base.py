@@ -15,6 +15,7 @@ from rlx.core.streams import Noise
 from rlx.data.buffer import Buffer
 from rlx.data.sampling import Batch
 from rlx.data.transitions import Transitions
+from rlx.data.units import Units
 from rlx.dynamics.ensemble import Ensemble
 from rlx.dynamics.world import World
 from rlx.nets.optimizer import Adam
@@ -59,11 +60,15 @@ class Setup:
     models: Mapping[str, Any] = field(default_factory=dict)
     """Each phase's model, by the phase's name. They are trained by the time of the first update."""
     buffer_size: int | None = None
+    units: Units | None = None
+    tasks: int = 1
+    """How many are listed in `online.tasks`."""
     supply: Supply | None = None
     """None if the stack is built only to act."""
 
-    def adam(self, *networks: Weights, learning_rate: PerMember) -> Adam:
-        return Adam(*networks, learning_rate=self.members.values(learning_rate), weight_decay=self.weight_decay)
+    def adam(self, *networks: Weights, learning_rate: PerMember, most_norm: PerMember | None = None) -> Adam:
+        rate, norm = self.members.values(learning_rate), None if most_norm is None else self.members.values(most_norm)
+        return Adam(*networks, learning_rate=rate, weight_decay=self.weight_decay, most_norm=norm)
 
     def data(self) -> Supply:
         assert self.supply
@@ -97,6 +102,12 @@ class Algorithm(Stateful, ABC):
     """Those that must be trained first. Their models are in `Setup.models`."""
     plans: ClassVar[bool] = False
     """A planner makes no updates: it searches its phases' models at each step, and may remember its last plan."""
+    strategy: ClassVar[str | None] = None
+    """How it learns online, if it can: off_policy and on_policy use `explore`. `module:function` makes a strategy
+    from its hyperparameters."""
+    learns_offline: ClassVar[bool] = True
+    needs_dataset: ClassVar[bool] = False
+    """Whether it needs one online too."""
     reward_scaling: ClassVar[str] = "none"
     """What `data.reward_scaling=auto` means for this algorithm."""
     presets: ClassVar[Presets] = {}
@@ -119,6 +130,11 @@ class Algorithm(Stateful, ABC):
     @abstractmethod
     def act(self, observations: Tensor) -> Tensor:
         """The deterministic actions, [member, action, row], for observations [member, feature, row]."""
+
+    def explore(self, observations: Tensor, draws: Batch) -> Tensor:
+        """Actions to learn from, online. `draws` has the experience's `progress`, and this `noise`:
+        `explore`, normal, and `random`, uniform, each [member, action, row]; `chance`, uniform, [member, row]."""
+        raise NotImplementedError
 
     def held_out_metrics(self, observations: Tensor, actions: Tensor) -> Metrics:
         """Measures on held-out rows, besides the error of the actions. Each is logged as `eval/held_out_NAME`."""

@@ -24,6 +24,7 @@ class CalQL(Algorithm):
     name = "cal_ql"
     Params = CalQLParams
     acts_with = ("learner.actor",)
+    strategy = "off_policy"
     presets = {
         **PRESETS,
         "adroit": {**PRESETS["adroit"], "hp.max_backup": True},
@@ -40,6 +41,9 @@ class CalQL(Algorithm):
 
     def update(self, batch: Batch) -> Metrics:
         return self.learner.update(batch, floor=getattr(batch, self._floor))
+
+    def explore(self, observations: Tensor, draws: Batch) -> Tensor:
+        return self.learner.policy(observations).sample(draws.noise["explore"])[0]
 
     def act(self, observations: Tensor) -> Tensor:
         return self.learner.actor.act(observations)

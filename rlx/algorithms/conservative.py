@@ -100,20 +100,20 @@ class ConservativeLearner(Stateful):
             self.log_multiplier = Scalars(members, 1)
             self.multiplier_optimizer = setup.adam(self.log_multiplier, learning_rate=params.critic_learning_rate)
 
-    def _policy(self, observations: Tensor) -> SquashedGaussian:
+    def policy(self, observations: Tensor) -> SquashedGaussian:
         mean, raw = self.actor(observations)
         slope, offset = (self.log_std_line[index][:, None, None] for index in (0, 1))
         return SquashedGaussian(mean, (slope * raw + offset).clamp(-20, 2))
 
     def update(self, batch: Batch, floor: Tensor | None = None) -> Metrics:
         """`floor`, of shape [member, batch], is the least that the policy's actions are taken to be worth."""
-        policy, temperature = self._policy(batch.observations), self.log_temperature[0].detach().exp()
+        policy, temperature = self.policy(batch.observations), self.log_temperature[0].detach().exp()
         chosen, log_density = policy.sample(batch.noise["actor"])
         q = self.critics(batch.observations, chosen).min(dim=1).values
         actor_loss = soft_actor_loss(q, log_density, temperature=temperature)
 
         with torch.no_grad():
-            next_policy = self._policy(batch.next_observations)
+            next_policy = self.policy(batch.next_observations)
             next_q = self.target_critics.at_many(batch.next_observations, next_policy.sample(batch.noise["backup"])[0])
             target = batch.rewards + batch.discounts * next_q.amin(dim=1).amax(dim=1)  # with no entropy term
         logged_q = self.critics(batch.observations, batch.actions)

@@ -12,6 +12,7 @@ from rlx.algorithms.soft import SoftParams
 from rlx.core.settings import Count, Positive, Range
 from rlx.core.state import Stateful
 from rlx.core.streams import Noise
+from rlx.data.buffer import mixed
 from rlx.data.sampling import Batch
 from rlx.dynamics.ensemble import Prediction
 from rlx.nets.actors import SquashedGaussian
@@ -82,13 +83,10 @@ class Imagination(Stateful):
                 self.buffer.add(row, alive)
                 observations, past, alive = following, actions, alive & (continues > 0.5)
 
-    def real_rows(self, batch: Batch) -> int:
-        return round(self._params.real_share * batch.rewards.shape[1])
-
     def mix(self, batch: Batch) -> tuple[Batch, Tensor]:
-        """The batch with all but its first `real_rows` replaced by imagined ones, and each row's uncertainty."""
-        real = self.real_rows(batch)
+        """The batch with all but its first rows replaced by imagined ones, and each row's uncertainty."""
+        real = round(self._params.real_share * batch.rewards.shape[1])
         made = self.buffer.sample(batch.noise["imagined"][:, real:])
         made["discounts"] = self._setup.discount[:, None] * made["continues"]
-        joined = {name: torch.cat([getattr(batch, name)[..., :real], made[name]], dim=-1) for name in TRANSITION}
-        return Batch(**{**vars(batch), **joined}), torch.nn.functional.pad(made["uncertainty"], (real, 0))
+        uncertainty = torch.nn.functional.pad(made["uncertainty"], (real, 0))
+        return mixed(batch, {name: made[name] for name in TRANSITION}, real), uncertainty

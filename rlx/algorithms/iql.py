@@ -30,6 +30,7 @@ class IQL(Algorithm):
     name = "iql"
     Params = IQLParams
     acts_with = ("learner.actor",)
+    strategy = "off_policy"
     reward_scaling = "return_range"
     presets = {
         **locomotion(),
@@ -46,6 +47,9 @@ class IQL(Algorithm):
 
     def update(self, batch: Batch) -> Metrics:
         return self.learner.update(batch, self._value_loss, self._weigh)
+
+    def explore(self, observations: Tensor, draws: Batch) -> Tensor:
+        return self.act(observations) + self.learner.log_std().exp() * draws.noise["explore"]
 
     def act(self, observations: Tensor) -> Tensor:
         return self.learner.actor(observations)

@@ -68,17 +68,17 @@ def smoothed_actions(actions: Tensor, noise: Tensor, *, std: Tensor, limit: Tens
 def soft_actor_loss(q: Tensor, log_density: Tensor, *, temperature: Tensor) -> Tensor:
     """SAC's: L = E[sg(α) log π(ã|s) - Q(s, ã)].
 
-    Shapes: q, log_density [member, batch]; temperature (α) [member].
+    Shapes: q, log_density [member, batch]; temperature (α) [member], or one for each row.
     """
-    return (temperature.detach()[:, None] * log_density - q).mean(dim=1)
+    return (temperature.detach().view(len(q), -1) * log_density - q).mean(dim=1)
 
 
 def temperature_loss(log_temperature: Tensor, log_density: Tensor, *, action_size: int) -> Tensor:
     """SAC's: L = -E[log α · sg(log π(ã|s) - A)], which holds the entropy near -A.
 
-    Shapes: log_temperature [member]; log_density [member, batch].
+    Shapes: log_temperature [member], or one for each row; log_density [member, batch].
     """
-    return -log_temperature * (log_density.detach() - action_size).mean(dim=1)
+    return -(log_temperature.view(len(log_density), -1) * (log_density.detach() - action_size)).mean(dim=1)
 
 
 def choice_loss(logits: Tensor, choices: Tensor, *, penalty: Tensor) -> Tensor:

@@ -68,7 +68,7 @@ class MOBILE(Algorithm):
 
     def _uncertainty(self, batch: Batch) -> Tensor:
         """It is 0 on the data's own rows."""
-        real = self.imagination.real_rows(batch)
+        real = batch.logged
         if real == batch.rewards.shape[1]:
             return torch.zeros_like(batch.rewards)
         observations = batch.observations[..., real:]

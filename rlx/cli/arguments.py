@@ -48,6 +48,11 @@ def _commands(root: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParse
     parser.add_argument("--out", metavar="DIR", help=out)
     parser.add_argument("--from", dest="origin", metavar="RUN", help="train on from this run, with its settings")
 
+    parser = command("online", "training.online", "Train one run in an environment, without Ray.", keys=True)
+    parser.add_argument("file", nargs="?", metavar="FILE", help="settings in JSON5 or YAML")
+    parser.add_argument("--out", metavar="DIR", help=out)
+    parser.add_argument("--from", dest="origin", metavar="RUN", help="fine-tune this run, with its settings and data")
+
     parser = command("sweep", "training.sweep", "Run a sweep on Ray Tune, and rank its runs.", keys=True)
     parser.add_argument("file", metavar="FILE", help="the sweep file")
     parser.add_argument("--out", metavar="DIR", help=out)
@@ -90,6 +95,7 @@ def _commands(root: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParse
     parser.add_argument("--out", metavar="DATASET", required=True, help="a new folder, or a Minari id")
     parser.add_argument("--policy", metavar="random|RUN", default="random", help=f"random (the default), or {run}")
     amount = parser.add_mutually_exclusive_group()
+    amount.add_argument("--experience", action="store_true", help="what the online RUN met as it trained")
     amount.add_argument("--episodes", type=_count, metavar="N", help="how many episodes (default: 100)")
     amount.add_argument("--steps", type=_count, metavar="N", help="whole episodes, until there are this many steps")
     parser.add_argument("--seed", type=_seed, default=0, metavar="N", help="of the episodes and random actions")
@@ -138,7 +144,7 @@ def _split(words: Sequence[str], parser: argparse.ArgumentParser) -> tuple[list[
         word = remaining.pop(0)
         name, equals, value = word.partition("=")
         if not name.startswith("--") or name in flags:
-            if equals and re.fullmatch(r"(hp|data|train|eval|env|model|tracking)\.[\w.]+", name):
+            if equals and re.fullmatch(r"(hp|data|train|eval|env|model|online|tracking)\.[\w.]+", name):
                 raise UserError(f"A setting starts with two dashes: --{word}.")
             own.append(word)
             continue

@@ -17,6 +17,7 @@ from rlx.data.minari_writer import destination
 from rlx.envs import collecting
 from rlx.envs.making import EnvPlan, check_fit, env_action_bounds
 from rlx.evaluation.valuation import MEANING
+from rlx.online.recording import save_experience
 from rlx.training import offline, saved
 from rlx.training.problem import check_bounds
 from rlx.training.sweep_folder import find_run
@@ -46,14 +47,15 @@ def _estimate(arguments: argparse.Namespace) -> Outcome:
 
 def collect(arguments: argparse.Namespace) -> Outcome:
     destination(arguments.out)
-    env = EnvPlan(id=arguments.env).make()
-    (
-        layout_of(env.observation_space),
-        action_values_of(env.action_space),
-    )  # refuse what rlx could not read back
-    policy, name = None, "random"
-    if arguments.policy != "random":
-        run = find_run(arguments.policy)
+    run = None if arguments.policy == "random" else find_run(arguments.policy)
+    own = run and run.record.problem.env
+    plan = own if own and own.has_tasks and own.id == arguments.env else EnvPlan(id=arguments.env)
+    env, policy, name = plan.make(), None, "random"
+    layout_of(env.observation_space)  # these two refuse what rlx could not read back
+    action_values_of(env.action_space)
+    if arguments.experience:
+        return _collected(save_experience(run, arguments.policy_seed, plan, arguments.out))
+    if run:
         policy = saved.load_policy(run, arguments.policy_seed)
         check_fit(env, arguments.env, policy.spaces)
         check_bounds(arguments.env, run.record.problem.units, env_action_bounds(env))
@@ -62,6 +64,10 @@ def collect(arguments: argparse.Namespace) -> Outcome:
     result = record(
         env, policy, arguments.out, episodes=episodes, steps=arguments.steps, seed=arguments.seed, name=name
     )
+    return _collected(result)
+
+
+def _collected(result: dict[str, Any]) -> Outcome:
     return Outcome(
         result, f"{result['episodes']:,} episodes, {result['transitions']:,} transitions, in {result['path']}"
     )

@@ -1,6 +1,7 @@
-"""The commands that train: train, sweep and demo."""
+"""The commands that train: train, online, sweep and demo."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 
 from rlx import api
@@ -12,6 +13,7 @@ from rlx.config.sweep import SweepSpec, read_sweep
 from rlx.core.interrupts import Interrupted
 from rlx.envs.making import EnvPlan
 from rlx.training.destination import out_folder
+from rlx.training.results import Run
 from rlx.tune.dry_run import dry_run
 from rlx.tune.opening import default_name
 from rlx.tune.sweeping import run_sweep
@@ -21,10 +23,22 @@ def train(arguments: argparse.Namespace) -> Outcome:
     algorithm, dataset, settings = arguments.algorithm, arguments.dataset, overrides(arguments)
     if algorithm and not dataset and algorithm not in registry.names() and set("./") & set(algorithm):
         algorithm, dataset = None, algorithm  # the algorithm is the config's
-    if arguments.origin:
-        settings["train.start_from"] = arguments.origin
+    settings |= _origin(arguments)
+    return _trained(lambda: api.train(algorithm, dataset, settings, config=arguments.config, out=arguments.out))
+
+
+def online(arguments: argparse.Namespace) -> Outcome:
+    settings = overrides(arguments) | _origin(arguments)
+    return _trained(lambda: api.train_online(overrides=settings, config=arguments.file, out=arguments.out))
+
+
+def _origin(arguments: argparse.Namespace) -> dict[str, str]:
+    return {"train.start_from": arguments.origin} if arguments.origin else {}
+
+
+def _trained(train: Callable[[], Run]) -> Outcome:
     try:
-        run = api.train(algorithm, dataset, settings, config=arguments.config, out=arguments.out)
+        run = train()
     except Interrupted as stop:
         return Outcome(stop.result.to_json(), run_text(stop.result), 130, str(stop))
     if all(member.status == "diverged" for member in run.members):

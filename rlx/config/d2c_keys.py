@@ -34,6 +34,10 @@ RENAMED = {
     "hp.test_data_ratio": "data.held_out",
     "hp.test_freq": "train.eval_freq",
     "hp.temperature": "hp.inverse_temperature",
+    "hp.min_q_weight": "hp.conservative_weight",
+    "hp.clip_dynamics_ratio_min": "hp.least_ratio",
+    "hp.sampling_n_next_states": "hp.gap_samples",
+    "hp.noise_std_discriminator": "hp.classifier_noise",
     **_AGENTS_OWN,
 }
 
@@ -42,7 +46,17 @@ _SWITCHES = {
     "env.external.reward_normalize": ("data.reward_scaling", {True: "min_max", False: "none"}),
 }
 
-_NETWORKS = {"p": "actor", "q": "critic", "v": "value", "distance": "distance", "f": "model", "d": "discriminator"}
+_NETWORKS = {
+    "p": "actor",
+    "q": "critic",
+    "v": "value",
+    "distance": "distance",
+    "f": "model",
+    "d": "discriminator",
+    "dsa": "pair_classifier",
+    "dsas": "step_classifier",
+    "alpha": "temperature",
+}
 _COUNTED = {"env.learned.prob": "models", "env.learned.mlp": "models", "eval.ope.fqe": "critics"}
 """Sections with one kind of network, and rlx's key for how many there are."""
 
@@ -65,7 +79,7 @@ def _keys(prefix: str, names: str) -> set[str]:
 
 UNUSED = frozenset().union(
     _keys("env.basic_info", "state_dim state_min state_max action_dim action_min action_max"),
-    {*DATA_NAME, "env.external.num_transitions"},
+    {*DATA_NAME, "env.external.num_transitions", "hp.optimizers.alpha_prime"},
     _keys("train", "data_loader_name update_freq model_dir"),
     _keys("train", "behavior_ckpt_name dynamics_ckpt_name q_ckpt_name vae_s_ckpt_name agent_ckpt_name"),
     _keys("train.wandb", "reinit run_id"),
@@ -75,9 +89,6 @@ UNUSED = frozenset().union(
     _keys("interface", "policy_file log_path"),
 )
 """Keys of D2C's file that steer nothing in rlx. They load, and a note names those that have a value."""
-
-BLOCKS = ("h2o",)
-"""Algorithms that have a block in D2C's file. The block is passed over if rlx has no such algorithm."""
 
 SPELLINGS = (*RENAMED, *_SWITCHES, *UNUSED, *(f"{s}.{key}" for s in _COUNTED for key in ("model_params", "optimizers")))
 

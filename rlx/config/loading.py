@@ -4,7 +4,7 @@ import functools
 import logging
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, get_origin
 
 from rlx.algorithms import registry
 from rlx.algorithms.base import Algorithm
@@ -12,12 +12,11 @@ from rlx.config import d2c_keys
 from rlx.config.files import dotted, parsed
 from rlx.config.schedule import with_phases_settled
 from rlx.config.tree import SHORTHANDS, Config, ModelSettings, assemble, networks_of, schema
-from rlx.config.values import checked, is_per_member
+from rlx.config.values import checked, is_per_member, plain_value
 from rlx.core.errors import ConfigError, suggest
 from rlx.core.imports import load_module
 
 MAX_MEMBERS = 1024
-_ENV_KWARGS = "env.external.env_kwargs"
 _BLOCK = re.compile(r"model\.(?P<name>\w+)\.(hyper_params\.(?P<key>.+)|(?P<schedule>train_schedule))")
 log = logging.getLogger("rlx")
 
@@ -98,8 +97,6 @@ def _read(entries: Iterable[tuple[str, Any]], form: type[Algorithm]) -> dict[str
         if block := _BLOCK.fullmatch(typed):
             key, owner = f"hp.{block['key']}", block["name"]
             if owner not in registry.names():
-                if owner in d2c_keys.BLOCKS:
-                    continue
                 registry.refuse_absent(owner)
                 raise ConfigError(
                     f"Unknown key {typed}: no algorithm is named {owner}. {suggest(owner, registry.names())}"
@@ -108,8 +105,10 @@ def _read(entries: Iterable[tuple[str, Any]], form: type[Algorithm]) -> dict[str
         hints = _form_hints(form) if owner == algorithm else _hints(owner)
         if key in d2c_keys.UNUSED:
             unused |= {typed: value} if parsed(value) is not None else {}
-        elif key.startswith(f"{_ENV_KWARGS}."):
-            values[_ENV_KWARGS] = _with_item(values.get(_ENV_KWARGS, {}), key.split(".")[3:], parsed(value))
+        elif mapping := _mapping_around(key, hints):
+            if owner == algorithm:
+                path, item = key.removeprefix(f"{mapping}.").split("."), plain_value(parsed(value))
+                values[mapping] = _with_item(values.get(mapping, {}), path, item)
         elif _is_empty(value) and any(known.startswith(f"{key}.") for known in _spellings(typed, owner)):
             continue  # a section with nothing under it
         else:
@@ -125,6 +124,12 @@ def _read(entries: Iterable[tuple[str, Any]], form: type[Algorithm]) -> dict[str
     if unused:
         log.warning(f"These keys of D2C's have no effect in rlx: {', '.join(unused)}.")
     return values
+
+
+def _mapping_around(key: str, hints: dict[str, Any]) -> str | None:
+    """The setting that holds keys of the user's own choice, such as `env.external.env_kwargs`, if this is in one."""
+    outer = (key[:dot] for dot, letter in enumerate(key) if letter == ".")
+    return next((name for name in outer if get_origin(hints.get(name)) is dict), None)
 
 
 def _with_item(tree: Any, path: list[str], value: Any) -> Any:

@@ -76,7 +76,7 @@ class SweepSpec:
 
 log = logging.getLogger("rlx")
 _SCHEDULERS = {"asha": Asha, "pbt": Pbt}
-_TREE = ("imports", "model", "hp", "data", "env", "train", "eval", "tracking", "interface")
+_TREE = ("imports", "model", "hp", "data", "env", "train", "eval", "online", "tracking", "interface")
 
 
 def read_sweep(path: str | os.PathLike[str], overrides: Mapping[str, Any]) -> SweepSpec:
@@ -99,7 +99,7 @@ def read_sweep(path: str | os.PathLike[str], overrides: Mapping[str, Any]) -> Sw
                 settings = {name: known for name, known in settings.items() if not name.startswith("scheduler")}
             settings.update(dotted({key: value}))
     values = _checked_settings(settings)
-    if values.get("metric", "").endswith(("loss", "error")) and values.setdefault("mode", "min") == "max":
+    if values.get("metric", "").endswith(("loss", "error", "forgetting")) and values.setdefault("mode", "min") == "max":
         log.warning(f"mode is max, so the run with the largest {values['metric']} counts as the best.")
     return SweepSpec(config=config, space=space, **values)
 

@@ -1,4 +1,4 @@
-"""The config tree. Its sections are D2C's, plus `data` and `tracking`."""
+"""The config tree. Its sections are D2C's, plus `data`, `online` and `tracking`."""
 
 import dataclasses
 import functools
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
+from rlx.config.online import OnlineSettings
 from rlx.core.settings import Count, NonNegative, PerMember, Range, Seed
 from rlx.data.settings import DataSettings
 from rlx.dynamics.settings import LearnedEnvSettings
@@ -32,6 +33,8 @@ class ExternalEnvSettings:
     """The Gymnasium id to evaluate in. By default, the one that the dataset names."""
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     """Arguments for `gymnasium.make`."""
+    task: dict[str, Any] = field(default_factory=dict)
+    """A task to set in it, such as {gravity: 20}."""
     score_normalize: bool = True
     """Also report the return on a scale where the two values below are 0 and 100."""
     score_norm_min: float | None = None
@@ -124,6 +127,8 @@ class Config:
     env: EnvSettings = field(default_factory=EnvSettings)
     train: TrainSettings = field(default_factory=TrainSettings)
     eval: EvalSettings = field(default_factory=EvalSettings)
+    online: OnlineSettings = field(default_factory=OnlineSettings)
+    """For `rlx online`. There, the intervals under train count steps in the environment."""
     tracking: TrackingSettings = field(default_factory=TrackingSettings)
 
     def flat(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from rlx.config.files import Text, parsed
 from rlx.core.errors import ConfigError
 from rlx.core.records import parse
 from rlx.core.settings import PerMember, Range
+from rlx.envs.timestep import Timestep
 
 _NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text", type(None): "null"}
 
@@ -21,7 +22,7 @@ def checked(key: str, hint: Any, value: Any) -> Any:
     """The value in the key's type. `key` is as the user wrote it."""
     options = list(_options(hint))
     takes_bools = any(option is bool or typing.get_origin(option) is dict for option in options)
-    for candidate in _readings(_plain(value), options):
+    for candidate in _readings(plain_value(value), options):
         if _has_bool(candidate) and not takes_bools:
             continue
         try:
@@ -42,12 +43,16 @@ def is_per_member(hint: Any) -> bool:
     return set(_options(hint)) == set(typing.get_args(PerMember))
 
 
-def _plain(value: Any) -> Any:
+def plain_value(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if isinstance(value, Timestep):
+        return str(value)
+    if isinstance(value, dict):
+        return {key: plain_value(item) for key, item in value.items()}
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
-    return [_plain(item) for item in value] if isinstance(value, list | tuple | range) else value
+    return [plain_value(item) for item in value] if isinstance(value, list | tuple | range) else value
 
 
 def _readings(value: Any, options: list[Any]) -> Iterator[Any]:

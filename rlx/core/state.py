@@ -1,9 +1,12 @@
 """Finding the tensors that a checkpoint must hold."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import TypeVar
 
 import torch
 from torch import Tensor
+
+T = TypeVar("T")
 
 
 class Stateful:
@@ -24,6 +27,12 @@ class Stateful:
             elif isinstance(value, Stateful):
                 found.update({f"{name}.{key}": tensor for key, tensor in value.state().items()})
         return found
+
+    def parts_of(self, kind: type[T]) -> Iterator[T]:
+        """Those of its parts, at any depth, that are of this kind."""
+        for name, value in vars(self).items():
+            if isinstance(value, Stateful) and not name.startswith("_"):
+                yield from [value] if isinstance(value, kind) else value.parts_of(kind)
 
     def member_state(self, member: int) -> dict[str, Tensor]:
         """A copy of one member's, on the CPU."""

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from rlx.core.members import Members
 from rlx.core.state import Stateful
+from rlx.data.sampling import Batch
 
 
 def is_buffered(key: str) -> bool:
@@ -14,10 +15,16 @@ def is_buffered(key: str) -> bool:
     return key.rpartition(".")[2].startswith("buffered_")
 
 
+def mixed(batch: Batch, others: Mapping[str, Tensor], kept: int) -> Batch:
+    """The batch's first `kept` rows, and then the others."""
+    joined = {k: torch.cat([getattr(batch, k)[..., :kept], v], dim=-1) if kept else v for k, v in others.items()}
+    return Batch(**{"logged": kept, **vars(batch), **joined})
+
+
 class Buffer(Stateful):
     def __init__(self, members: Members, capacity: int, widths: Mapping[str, int | None]) -> None:
         """`widths` gives each field's number of features, or None for one value without a feature axis."""
-        self._widths = widths
+        self._widths, self.fields = widths, tuple(widths)
         self._sizes = [width or 1 for width in widths.values()]
         self.buffered_rows = torch.zeros(len(members), capacity, sum(self._sizes), device=members.device)
         self.buffered_count = torch.zeros(len(members), dtype=torch.int64, device=members.device)
@@ -30,11 +37,18 @@ class Buffer(Stateful):
     def add(self, fields: Mapping[str, Tensor], kept: Tensor | None = None) -> None:
         """Fields are shaped as in a batch. `kept`, as [member, row], picks the rows to add."""
         parts = [fields[name] if width else fields[name][:, None] for name, width in self._widths.items()]
-        for member, rows in enumerate(torch.cat(parts, dim=1).mT):
-            rows = (rows if kept is None else rows[kept[member]])[-self.capacity :]
-            places = self.buffered_count[member] + torch.arange(len(rows), device=rows.device)
-            self.buffered_rows[member, places % self.capacity] = rows
-            self.buffered_count[member] += len(rows)
+        rows = torch.cat(parts, dim=1).mT
+        if kept is None:
+            self._put(slice(None), rows)
+        else:
+            for member, own in enumerate(rows):
+                self._put(slice(member, member + 1), own[kept[member]][None])
+
+    def _put(self, members: slice, rows: Tensor) -> None:
+        rows = rows[:, -self.capacity :]
+        places = self.buffered_count[members, None] + torch.arange(rows.shape[1], device=rows.device)
+        self.buffered_rows[members].scatter_(1, (places % self.capacity)[:, :, None].expand_as(rows), rows)
+        self.buffered_count[members] += rows.shape[1]
 
     def sample(self, noise: Tensor) -> dict[str, Tensor]:
         """A uniform draw for each value of `noise`, which is [member, batch] and uniform on [-1, 1)."""

@@ -1,7 +1,7 @@
 """Batches for every member, gathered a block of updates at a time."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -52,8 +52,17 @@ class Batch:
     costs: Tensor
     """[member, batch], from `data.cost_fn`."""
 
+    tasks: Tensor
+    """[member, batch]: online, each step's place in the list of tasks."""
+    logged: int
+    """In a batch that mixes the dataset with other steps, how many of its first rows are the dataset's."""
+
     def __init__(self, **fields: Any) -> None:
         self.__dict__.update(fields)
+
+    if TYPE_CHECKING:  # an on-policy algorithm names the fields of its own examples
+
+        def __getattr__(self, name: str) -> Tensor: ...
 
 
 def bootstrapped(places: np.ndarray, resamples: np.ndarray, count: int) -> np.ndarray:
@@ -64,36 +73,42 @@ def bootstrapped(places: np.ndarray, resamples: np.ndarray, count: int) -> np.nd
     return (mixed % np.uint64(count)).astype(np.int64)
 
 
+class Source(NamedTuple):
+    """Which fields of which rows a batch is made of."""
+
+    dataset: Dataset
+    units: Units
+    rows: np.ndarray | None
+    """Those to draw from, if not all."""
+    fields: Sequence[str]
+    discount: PerMember
+    n_step: int = 1
+
+
 class Sampler:
     """Draws transitions uniformly, with replacement. A batch depends only on the seed and the step."""
 
     def __init__(
         self,
-        dataset: Dataset,
-        units: Units,
+        source: Source | None,
         members: Members,
         *,
-        rows: np.ndarray | None,
-        fields: Sequence[str],
         noise: Mapping[str, Noise],
         batch_size: int,
-        discount: PerMember,
-        n_step: int,
-        total_steps: int,
+        total_steps: int = 1,
         earlier_steps: int = 0,
         resamples: int = 1,
     ) -> None:
-        """`rows` are those to draw from, if not all.
+        """Without a source, a batch has only its noise.
 
         `earlier_steps` were taken by the run that this one trains on from, and are not drawn again.
         With several `resamples`, a batch is that many side by side, each from its own fixed bootstrap of the rows.
         """
-        self._rows = rows
-        self._dataset, self._members = dataset, members
-        self._fields, self._noise, self._batch_size, self._resamples = fields, noise, batch_size * resamples, resamples
-        self._source = Fields(
-            dataset, units, np.broadcast_to(np.array(discount, dtype=np.float32), len(members)), n_step
-        )
+        self._source, self._members, self._noise = source, members, noise
+        self._batch_size, self._resamples = batch_size * resamples, resamples
+        if source:
+            discounts = np.broadcast_to(np.array(source.discount, dtype=np.float32), len(members))
+            self._fields = Fields(source.dataset, source.units, discounts, source.n_step)
         self._total_steps = total_steps
         self._first_block = -(-earlier_steps // BLOCK)
         self._block: tuple[int, list[Batch]] = (-1, [])
@@ -107,12 +122,7 @@ class Sampler:
 
     def _draw(self, block: int) -> list[Batch]:
         seeds, size, number = self._members.seeds, self._batch_size, self._first_block + block
-        count = len(self._dataset if self._rows is None else self._rows)
-        rows = np.stack([stream(seed, "batch", number).integers(count, size=(BLOCK, size)) for seed in seeds], 1)
-        if self._resamples > 1:
-            rows = bootstrapped(rows, np.arange(size) * self._resamples // size, count)
-        rows = rows if self._rows is None else self._rows[rows]
-        fields = {name: self._on_device(self._source.gather(name, rows)) for name in self._fields}
+        fields = self._gather(self._source, number) if self._source else {}
         noise = {
             name: self._on_device(np.stack([spec.draw(stream(s, f"noise/{name}", number), size) for s in seeds], 1))
             for name, spec in self._noise.items()
@@ -127,6 +137,16 @@ class Sampler:
             )
             for offset, step in enumerate(steps)
         ]
+
+    def _gather(self, source: Source, number: int) -> dict[str, tuple[Tensor, ...]]:
+        count, size = len(source.dataset if source.rows is None else source.rows), self._batch_size
+        rows = np.stack(
+            [stream(s, "batch", number).integers(count, size=(BLOCK, size)) for s in self._members.seeds], 1
+        )
+        if self._resamples > 1:
+            rows = bootstrapped(rows, np.arange(size) * self._resamples // size, count)
+        rows = rows if source.rows is None else source.rows[rows]
+        return {name: self._on_device(self._fields.gather(name, rows)) for name in source.fields}
 
     def _on_device(self, block: np.ndarray) -> tuple[Tensor, ...]:
         return torch.from_numpy(block).to(self._members.device).contiguous().unbind()

@@ -27,15 +27,27 @@ class EnvPlan:
     package: str | None = None
     """A package that registers the id as it is imported."""
 
+    task: dict[str, float] | None = None
+    """If this is set, even to nothing, the environment has `set_task`."""
+    observe_task: bool = False
+
+    @property
+    def has_tasks(self) -> bool:
+        return self.task is not None or self.observe_task
+
     @classmethod
     def from_spec(cls, spec: dict[str, Any]) -> "EnvPlan":
         """From a dataset's metadata. The entry point is not run: the id must be a registered one."""
+        wrappers = spec.get("additional_wrappers") or ()
+        own = next((w["kwargs"] for w in wrappers if w.get("entry_point") == "rlx.envs.tasks:Tasks"), None)
         return cls(
             id=spec["id"],
             kwargs={key: value for key, value in (spec.get("kwargs") or {}).items() if key != "render_mode"},
             max_episode_steps=spec.get("max_episode_steps"),
-            wrappers=tuple(spec.get("additional_wrappers") or ()),
+            wrappers=tuple(w for w in wrappers if not str(w.get("entry_point")).startswith("rlx.envs.")),
             package=str(spec.get("entry_point")).partition(":")[0].partition(".")[0],
+            task=own and own["task"],
+            observe_task=bool(own and own["observe"]),
         )
 
     def spec(self) -> dict[str, Any]:
@@ -48,6 +60,8 @@ class EnvPlan:
 
         if ":" in self.id:
             load_module(self.id.partition(":")[0], "The environment's id")
+        if self.id.startswith("rlx/"):
+            importlib.import_module("rlx.envs.cheetah")
         if self.package and self.id not in gymnasium.registry:
             with contextlib.suppress(ImportError):
                 importlib.import_module(self.package)
@@ -58,7 +72,17 @@ class EnvPlan:
             raise ConfigError(f"The environment {self.id} cannot be made: {error}{hint}") from error
         for wrapper in self.wrappers:
             env = _wrap(env, wrapper)
+        if self.has_tasks:
+            from rlx.envs.tasks import Tasks
+
+            return Tasks(with_time_limit(env), self.task, self.observe_task)
         return with_time_limit(env)
+
+
+def make_env(name: str, task: dict[str, float] | None = None, *, observe_task: bool = False, **kwargs: Any) -> Any:
+    """A Gymnasium environment with `sample_tasks`, `set_task` and `task`. `kwargs` go to `gymnasium.make`."""
+    limit = kwargs.pop("max_episode_steps", None)
+    return EnvPlan(id=name, kwargs=kwargs, max_episode_steps=limit, task=task or {}, observe_task=observe_task).make()
 
 
 def with_time_limit(env: Any) -> Any:

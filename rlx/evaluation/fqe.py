@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from rlx.core.members import Members
-from rlx.data.sampling import Sampler
+from rlx.data.sampling import Sampler, Source
 from rlx.data.transitions import Transitions
 from rlx.evaluation.policies import StackPolicy
 from rlx.evaluation.settings import FQESettings
@@ -39,18 +39,8 @@ def fitted_q_evaluation(
             q.calibrate(member, sample, discount, data.dataset)
     intervals = [interval(settings, discount) for discount in discounts]
     backups = fitted_q.Backups(q, members.values(settings.learning_rate), intervals, settings.update_rate)
-    sampler = Sampler(
-        data.dataset,
-        units,
-        members,
-        rows=None,
-        fields=fitted_q.FIELDS,
-        noise={},
-        batch_size=settings.batch_size,
-        discount=tuple(discounts),
-        n_step=1,
-        total_steps=settings.train_steps,
-    )
+    source = Source(data.dataset, units, None, fitted_q.FIELDS, tuple(discounts))
+    sampler = Sampler(source, members, noise={}, batch_size=settings.batch_size, total_steps=settings.train_steps)
     for batch in map(sampler.batch, range(settings.train_steps)):
         with torch.no_grad():
             next_actions = act(batch.next_observations)

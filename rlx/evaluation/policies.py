@@ -14,6 +14,8 @@ from rlx.data.units import Units
 
 PHASE = "phase/"
 """Starts the names of a phase's tensors in a member's checkpoint."""
+ONLINE = "online/"
+"""Likewise, of those that only an online loop needs."""
 
 
 class StackPolicy:

@@ -12,7 +12,7 @@ from rlx.envs.making import env_action
 from rlx.envs.reference_scores import normalized_score
 from rlx.evaluation.policies import StackPolicy
 
-_WAVE = 10
+WAVE = 10
 """Episodes that each member runs side by side."""
 
 
@@ -49,7 +49,7 @@ class Rollouts:
     def run(self, policy: StackPolicy, live: Sequence[bool], *, episodes: int, seed: int) -> list[Episodes]:
         """Members that are not `live` are skipped, and get NaN."""
         seeds = stream(seed, "evaluation").integers(2**31, size=episodes).tolist()
-        waves = [self._wave(policy, live, seeds[start : start + _WAVE]) for start in range(0, episodes, _WAVE)]
+        waves = [self._wave(policy, live, seeds[start : start + WAVE]) for start in range(0, episodes, WAVE)]
         returns, lengths = (np.concatenate(parts, axis=1) for parts in zip(*waves, strict=True))
         return [Episodes(*member) for member in zip(returns, lengths, strict=True)]
 

@@ -22,21 +22,23 @@ from ray.rllib.env.env_context import EnvContext
 from ray.tune import PlacementGroupFactory
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
+from rlx import jobs
 from rlx.config.identity import stacked
+from rlx.config.loading import build_config
 from rlx.core.errors import ConfigError, RlxError
 from rlx.core.records import parse
 from rlx.core.storage import LocalFolder
-from rlx.data.loading import open_dataset, reopen_dataset
+from rlx.data.loading import reopen_dataset
 from rlx.data.units import Units
 from rlx.envs.making import with_time_limit
+from rlx.jobs import AnyLoop
 from rlx.rllib.assignment import Assignment, save_if_unfinished
 from rlx.rllib.config import RlxConfig
 from rlx.rllib.learner import EngineLearner
 from rlx.rllib.reports import evaluation_report, training_report
-from rlx.training.preparing import announce, prepare, start, with_absolute_paths
+from rlx.training.preparing import announce
 from rlx.training.problem import Problem
 from rlx.training.run_folder import RunFolder, RunRecord
-from rlx.training.trainer import Trainer
 
 log = logging.getLogger("rlx")
 
@@ -64,18 +66,17 @@ class RlxAlgorithm(Algorithm):
         with contextlib.chdir(home) if home else contextlib.nullcontext():
             if saved:
                 self._problem = parse(Problem, saved["problem"])
-                self._engine = config.engine_config(self._problem.units.spaces.discrete).replace(saved["paths"])
+                self._engine = build_config(base=saved["config"])
             elif self._assignment:
                 self._engine, self._problem = config.engine_config(), self._assignment.problem
             else:
-                dataset = open_dataset(config.engine_config().data)
-                self._engine = with_absolute_paths(config.engine_config(dataset.spaces.discrete))
-                self._problem = prepare(self._engine, dataset, self._make_env)
+                self._engine, dataset = jobs.resolve(config.layers())
+                self._problem = jobs.prepare(self._engine, dataset, self._make_env)
                 announce(self._engine, self._problem)
         if config.evaluation_interval and not config.uses_env_runners:
             self._require_rollouts()
 
-        config.input_ = self._engine.data.path
+        config.input_ = self._engine.data.path or "environment"  # RLlib wants some input, having no EnvRunners
         first = stacked([(self._engine, self._engine.train.seeds[0])])
         config.policy_config = {"config": first.flat(), "units": dataclasses.asdict(self._problem.units)}
         if config.uses_env_runners:
@@ -123,12 +124,14 @@ class RlxAlgorithm(Algorithm):
 
     def _begin(self) -> None:
         engine, problem, assignment, make_env = self._engine, self._problem, self._assignment, self._make_env
-        make = Trainer if self._restored_run else start
+        fresh = not self._restored_run
         dataset = functools.partial(reopen_dataset, engine.data, problem.fingerprint)
 
         def begin(learner: EngineLearner) -> None:
             learner.trainer = (
-                assignment.begin(engine) if assignment else make(engine, problem, dataset, make_env=make_env)
+                assignment.begin(engine)
+                if assignment
+                else jobs.begin(engine, problem, dataset, make_env=make_env, fresh=fresh)
             )
 
         self._on_learner(begin)
@@ -139,7 +142,7 @@ class RlxAlgorithm(Algorithm):
         """`action` may be pickled, so it must not hold this algorithm."""
         return next(iter(self.learner_group.foreach_learner(action))).get()
 
-    def _on_trainer(self, action: Callable[[Trainer], Any]) -> Any:
+    def _on_trainer(self, action: Callable[[AnyLoop], Any]) -> Any:
         return self._on_learner(lambda learner: learner.with_trainer(action))
 
     def training_step(self) -> None:
@@ -173,7 +176,7 @@ class RlxAlgorithm(Algorithm):
             return super().evaluate(parallel_train_future)
         self._require_rollouts()
         self._call_back("on_evaluate_start")
-        self._on_trainer(Trainer.evaluate)
+        self._on_trainer(lambda trainer: trainer.evaluate())
         report = self._on_trainer(evaluation_report)
         self._call_back("on_evaluate_end", evaluation_metrics=report)
         return report
@@ -200,8 +203,8 @@ class RlxAlgorithm(Algorithm):
         return module
 
     def get_ctor_args_and_kwargs(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        paths = {"data.path": self._engine.data.path, "train.start_from": self._engine.train.start_from}
-        return (self.config.get_state(),), {"saved": {"problem": dataclasses.asdict(self._problem), "paths": paths}}
+        saved = {"problem": dataclasses.asdict(self._problem), "config": self._engine.flat()}
+        return (self.config.get_state(),), {"saved": saved}
 
     def save_to_path(self, path: Any = None, *, filesystem: Any = None, **options: Any) -> str:
         """RLlib's checkpoint, with a run folder named `rlx` inside that loads without any pickle."""
@@ -246,11 +249,11 @@ class RlxAlgorithm(Algorithm):
         if self._begun:
             self._begun = False
             self._on_trainer(save_if_unfinished)
-            self._on_trainer(Trainer.close)
+            self._on_trainer(lambda trainer: trainer.close())
         super().cleanup()
 
 
-def _train(trainer: Trainer, updates: int) -> dict[str, Any]:
+def _train(trainer: AnyLoop, updates: int) -> dict[str, Any]:
     if trainer.finished:
         log.warning("Training has ended, so train() made no update. Raise total_train_steps for a longer run.")
     trainer.run(trainer.step + updates)

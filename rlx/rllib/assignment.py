@@ -8,19 +8,19 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from rlx import jobs
 from rlx.config.tree import Config
 from rlx.core.errors import DataError, RlxError
 from rlx.core.storage import open_folder
 from rlx.data.dataset import Dataset
 from rlx.data.loading import reopen_dataset
 from rlx.data.sources import MissingData
+from rlx.jobs import AnyLoop
 from rlx.training.checkpoints import MemberFolder
-from rlx.training.preparing import start, with_paths
+from rlx.training.preparing import with_paths
 from rlx.training.problem import Problem
 from rlx.training.recorder import Recorder
 from rlx.training.run_folder import RECORD
-from rlx.training.sweep_folder import phases_home
-from rlx.training.trainer import Trainer
 
 _ITERATION_SECONDS = 2
 """How long a trial trains before Tune hears from it, and can stop it."""
@@ -50,7 +50,7 @@ class Assignment:
                 return os.chdir(folder)
         return None
 
-    def begin(self, config: Config) -> Trainer:
+    def begin(self, config: Config) -> AnyLoop:
         """The trainer, resumed from the members' folders."""
         run = open_folder(self.members[0].rpartition("/")[0])
         if run.read(RECORD) is None:  # results written to this node's own disk would be lost in silence
@@ -60,9 +60,9 @@ class Assignment:
             )
         # What the driver had in its own folder, a node of a Ray job has in its copy of that folder.
         config = with_paths(config.replace(self.stack), lambda path: path.removeprefix(f"{self.working_dir}/"))
-        trainer = start(config, self.problem, lambda: self._dataset(config), phases_home=phases_home(run))
+        trainer = jobs.begin(config, self.problem, lambda: self._dataset(config), run=run)
         trainer.milestones = self.milestones
-        Recorder([MemberFolder(open_folder(member)) for member in self.members]).attach(trainer)
+        jobs.record(trainer, [MemberFolder(open_folder(member)) for member in self.members])
         return trainer
 
     def _dataset(self, config: Config) -> Dataset:
@@ -74,7 +74,7 @@ class Assignment:
                 "Put it on a folder that every node shares, or on S3."
             ) from error
 
-    def train_a_while(self, trainer: Trainer) -> dict[str, Any]:
+    def train_a_while(self, trainer: AnyLoop) -> dict[str, Any]:
         """Up to the next milestone at most, so that a scheduler sees each."""
         deadline = time.monotonic() + _ITERATION_SECONDS
         if self.until is None or trainer.step < self.until:
@@ -83,7 +83,7 @@ class Assignment:
         return {"step": trainer.step, "done": trainer.finished or trainer.step >= (self.until or math.inf)}
 
 
-def save_if_unfinished(trainer: Trainer) -> None:
+def save_if_unfinished(trainer: AnyLoop) -> None:
     """What is already saved is left alone, since by now a scheduler may have replaced it."""
     for callback in trainer.callbacks:
         if isinstance(callback, Recorder) and callback.saved_step < trainer.step and not trainer.torn:

@@ -109,7 +109,7 @@ class RlxConfig(AlgorithmConfig):
         """RLlib takes any key in silence, so that a misspelt one would sweep nothing. Here it is refused."""
         plain = {}
         for key, value in config_dict.items():
-            if "." in key or key in ("hp", "data", "train", "eval", "imports"):
+            if "." in key or key in ("hp", "data", "train", "eval", "online", "imports"):
                 self.training(settings={key: value})
             elif key == "settings":
                 self.training(settings=value)
@@ -126,7 +126,11 @@ class RlxConfig(AlgorithmConfig):
         super().__setattr__(key, value)
 
     def engine_config(self, discrete: bool | None = None) -> Config:
-        """rlx's config: `settings`, and over them every attribute that differs from its default."""
+        form = {} if discrete is None else for_actions(discrete)
+        return build_config(*self.layers(), form, base=self.assignment and self.assignment["config"])
+
+    def layers(self) -> list[dict[str, Any]]:
+        """`settings`, and over them every attribute that differs from its default."""
         defaults = type(self)()
         keys = {**_KEYS, **{name: f"hp.{name}" for name in self._hyperparameters()}}
         changed = {
@@ -149,11 +153,8 @@ class RlxConfig(AlgorithmConfig):
             changed["env.external.env_kwargs"] = dict(self.env_config) or self.settings.get(
                 "env.external.env_kwargs", {}
             )
-        form = {"model.model_name": self.algorithm_name, **({} if discrete is None else for_actions(discrete))}
-        return build_config(self.settings, changed, form, base=self._base())
-
-    def _base(self) -> dict[str, Any]:
-        return self.assignment["config"] if self.assignment else {"imports": self.imports}
+        imports = {"imports": self.imports} if self.imports and not self.assignment else {}
+        return [imports, self.settings, changed, {"model.model_name": self.algorithm_name}]
 
     def validate(self) -> None:
         engine = self.engine_config()

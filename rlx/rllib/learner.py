@@ -11,14 +11,14 @@ from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from rlx.core.errors import ConfigError
 from rlx.core.records import parse
 from rlx.data.units import Units
+from rlx.jobs import AnyLoop
 from rlx.training.checkpoints import MemberState, Progress
-from rlx.training.trainer import Trainer
 
 _ENGINE, _UNITS = "engine", "engine_units"
 
 
 class EngineLearner(TorchLearner):
-    trainer: Trainer | None = None
+    trainer: AnyLoop | None = None
 
     def configure_optimizers(self) -> None:
         """The engine has its own."""
@@ -26,7 +26,7 @@ class EngineLearner(TorchLearner):
     def compute_loss_for_module(self, **_: Any) -> Any:
         raise NotImplementedError("The engine computes the losses. Call the algorithm's train().")
 
-    def with_trainer(self, action: Callable[[Trainer], Any]) -> Any:
+    def with_trainer(self, action: Callable[[AnyLoop], Any]) -> Any:
         """Do something that may change the weights, and pass them on to the RLModule."""
         assert self.trainer
         outcome = action(self.trainer)

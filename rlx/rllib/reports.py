@@ -5,10 +5,10 @@ from typing import Any
 
 from ray.rllib.core import DEFAULT_MODULE_ID
 
-from rlx.training.trainer import Trainer
+from rlx.jobs import AnyLoop
 
 
-def _means(trainer: Trainer, prefix: str) -> dict[str, float]:
+def _means(trainer: AnyLoop, prefix: str) -> dict[str, float]:
     """What was logged at this very step, averaged over members. A member that diverged makes it NaN."""
     rows = [trainer.row(member) for member in range(len(trainer.members))]
     names = dict.fromkeys(name for row in rows for name in row if name.startswith(prefix))
@@ -16,7 +16,7 @@ def _means(trainer: Trainer, prefix: str) -> dict[str, float]:
     return {name.removeprefix(prefix): statistics.fmean(numbers) for name, numbers in values.items()}
 
 
-def evaluation_report(trainer: Trainer) -> dict[str, Any]:
+def evaluation_report(trainer: AnyLoop) -> dict[str, Any]:
     """Empty unless the members were scored at this step, so a score is never reported stale."""
     means = _means(trainer, "eval/")
     if "return_mean" not in means:
@@ -42,7 +42,7 @@ def evaluation_report(trainer: Trainer) -> dict[str, Any]:
     }
 
 
-def training_report(trainer: Trainer) -> dict[str, Any]:
+def training_report(trainer: AnyLoop) -> dict[str, Any]:
     trained = trainer.step * trainer.config.train.batch_size * len(trainer.members)
     report = {
         "step": trainer.step,

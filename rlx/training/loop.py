@@ -1,4 +1,4 @@
-"""The one training loop, for the agent and for each phase before it."""
+"""What every training loop keeps for its members: the step, their metrics, and whether they have diverged."""
 
 import math
 import time
@@ -9,13 +9,11 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from rlx.algorithms.base import Algorithm, Metrics
+from rlx.algorithms.base import Metrics
 from rlx.config.tree import TrainSettings
 from rlx.core.errors import RlxError
-from rlx.core.members import Members, threads
-from rlx.core.streams import BLOCK
-from rlx.data.sampling import Sampler
-from rlx.phases.base import Phase
+from rlx.core.members import Members
+from rlx.evaluation.rollouts import Episodes
 from rlx.training.checkpoints import MemberState, Progress, Row, Status
 
 
@@ -25,8 +23,11 @@ class Callback(Protocol):
 
 
 class Loop(ABC):
-    def __init__(self, learner: Algorithm | Phase, settings: TrainSettings, members: Members) -> None:
-        self.learner, self.settings, self.members = learner, settings, members
+    unit = "updates"
+    """What its steps are."""
+
+    def __init__(self, settings: TrainSettings, members: Members) -> None:
+        self.settings, self.members = settings, members
         self.callbacks: list[Callback] = []
         self.milestones: tuple[int, ...] = ()
         """Steps that are logged, evaluated and saved, whatever the intervals."""
@@ -39,13 +40,12 @@ class Loop(ABC):
         self._returns: list[tuple[float, ...]] = [() for _ in members.seeds]
         self._sums: dict[str, tuple[Tensor, int]] = {}
 
-    @property
     @abstractmethod
-    def _sampler(self) -> Sampler: ...
+    def run(self, until: int | None = None, *, stop: Callable[[], bool] = lambda: False) -> None:
+        """Train to a step, or to the end, or until `stop` says so."""
 
     @abstractmethod
-    def _measure(self) -> None:
-        """Log whatever is due at this step, besides the updates' own metrics."""
+    def _finite(self) -> Sequence[bool]: ...
 
     @abstractmethod
     def _tensors(self, member: int) -> dict[str, Tensor]: ...
@@ -59,33 +59,6 @@ class Loop(ABC):
 
     def due(self, interval: int) -> bool:
         return self.finished or self.step % interval == 0 or self.step in self.milestones
-
-    def run(self, until: int | None = None, *, stop: Callable[[], bool] = lambda: False) -> None:
-        """Train to a step, or to the end, or until `stop` says so. Where it pauses does not change the result."""
-        train = self.settings
-        until = min(until or train.total_train_steps, train.total_train_steps)
-        intervals = (BLOCK, train.summary_freq, train.eval_freq, train.save_freq)
-        while self.step < until and not self.finished and not stop():
-            pauses = [*self.milestones, *((self.step // interval + 1) * interval for interval in intervals)]
-            self._update(min(until, *(step for step in pauses if step > self.step)))
-            if self.due(train.summary_freq):
-                self.summarise()
-            with threads(1):
-                self._measure()
-            for callback in self.callbacks:
-                callback.after_updates(self)
-
-    def _update(self, until: int) -> None:
-        self._require_whole()
-        sampler, started, updates = self._sampler, time.perf_counter(), []
-        self.torn = True
-        with threads(self.settings.threads), torch.enable_grad():
-            for step in range(self.step, until):
-                self.learner.between_updates(step)
-                updates.append(self.learner.update(sampler.batch(step)))
-            self._add_up(updates)
-        self.step, self.torn = until, False
-        self.seconds += time.perf_counter() - started
 
     @torch.no_grad()
     def _add_up(self, updates: list[Metrics]) -> None:
@@ -101,7 +74,7 @@ class Loop(ABC):
         self._mark_diverged()
 
     def _mark_diverged(self) -> None:
-        finite = self.learner.finite().tolist()
+        finite = self._finite()
         for member in self._live():
             if not finite[member]:
                 self.diverged_at[member] = self.step
@@ -116,6 +89,11 @@ class Loop(ABC):
     def _log_each(self, prefix: str, metrics: Mapping[str, Sequence[float]]) -> None:
         for member in self._live():
             self._log(member, {prefix + name: values[member] for name, values in metrics.items()})
+
+    def _log_episodes(self, scored: Sequence[Episodes], reference: tuple[float, float] | None) -> None:
+        for member in self._live():
+            self._log(member, {f"eval/{name}": value for name, value in scored[member].metrics(reference).items()})
+            self._returns[member] = tuple(filter(math.isfinite, scored[member].returns.tolist()))
 
     def _log(self, member: int, metrics: dict[str, float]) -> None:
         if not metrics:

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from rlx.core.errors import DataError
 from rlx.core.streams import stream
-from rlx.data.sampling import Sampler
+from rlx.data.sampling import Sampler, Source
 from rlx.data.selection import share_of
 from rlx.data.transitions import Transitions
 from rlx.phases.base import Phase
-from rlx.training.loop import Loop
+from rlx.training.batch_loop import BatchLoop
 from rlx.training.phase_plan import PhasePlan
 from rlx.training.supply import Supply
 
@@ -36,7 +36,7 @@ def hold_out(data: Transitions, share: float, seed: int) -> tuple[np.ndarray, np
     return data.own(np.flatnonzero(~held)), data.own(np.flatnonzero(held))
 
 
-class PhaseLoop(Loop):
+class PhaseLoop(BatchLoop):
     learner: Phase
 
     def __init__(self, plan: PhasePlan, supply: Supply) -> None:
@@ -63,16 +63,12 @@ class PhaseLoop(Loop):
 
     @functools.cached_property
     def _sampler(self) -> Sampler:
+        phase, supply = self.learner, self._supply
         return Sampler(
-            self._supply.dataset,
-            self._supply.units,
+            Source(supply.dataset, supply.units, self._data.rows, phase.batch_fields, phase.discount),
             self.members,
-            rows=self._data.rows,
-            fields=self.learner.batch_fields,
-            noise=self.learner.noise(),
+            noise=phase.noise(),
             batch_size=self.settings.batch_size,
-            discount=self.learner.discount,
-            n_step=1,
             total_steps=self.settings.total_train_steps,
             resamples=self.learner.resamples,
         )

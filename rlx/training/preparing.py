@@ -12,12 +12,14 @@ import torch
 from rlx.config.schedule import needed_phases, phases_of
 from rlx.config.tree import Config
 from rlx.core.errors import ConfigError
+from rlx.core.spaces import Spaces
 from rlx.core.wording import counted
 from rlx.data import functions
 from rlx.data.dataset import Dataset
-from rlx.evaluation.policies import PHASE
+from rlx.evaluation.policies import PHASE, StackPolicy
 from rlx.training.estimating import check_estimates
 from rlx.training.problem import Problem, pose
+from rlx.training.run_folder import RunFolder
 from rlx.training.saved import usable_seeds
 from rlx.training.stack import load_members
 from rlx.training.sweep_folder import find_run
@@ -32,16 +34,20 @@ def with_paths(config: Config, change: Callable[[str], str]) -> Config:
     def code(name: str) -> str:
         return change(name) if name.endswith(".py") else name
 
+    def function(name: Any) -> Any:
+        module, _, attribute = name.rpartition(":") if isinstance(name, str) else ("", "", "")
+        return f"{code(module)}:{attribute}" if module else name
+
     data = config.data
     changes: dict[str, Any] = {
         "imports": tuple(map(code, config.imports)),
         "data.path": data.path and change(data.path),
         "data.mix": tuple(map(change, data.mix)),
+        "online.tasks": function(config.online.tasks),
+        "online.plugins": tuple(map(function, config.online.plugins)),
     }
     for key in functions.KEYS:
-        module, _, name = (getattr(data, key) or "").rpartition(":")
-        if module:
-            changes[f"data.{key}"] = f"{code(module)}:{name}"
+        changes[f"data.{key}"] = function(getattr(data, key))
     return config.replace(changes)
 
 
@@ -61,7 +67,7 @@ def prepare(config: Config, dataset: Dataset, make_env: Callable[[], Any] | None
     """The problem. A run that trains on from another keeps that run's units, which its weights were fitted in."""
     problem = (_pose_onward if config.train.start_from else pose)(config, dataset, make_env)
     check_phases(config, dataset)
-    if config.train.start_from or needed_phases(config):
+    if config.online.budget is None and (config.train.start_from or needed_phases(config)):
         start(config, problem, lambda: dataset, device=torch.device("cpu"))  # fails now if the parts do not fit
     return dataclasses.replace(problem, warnings=(*problem.warnings, *check_estimates(config, dataset)))
 
@@ -77,30 +83,39 @@ def check_phases(config: Config, dataset: Dataset) -> None:
         raise ConfigError("env.learned.with_reward is false, so rewards must come from data.reward_fn. Set it.")
 
 
-def _pose_onward(config: Config, dataset: Dataset, make_env: Callable[[], Any] | None) -> Problem:
+def checked_origin(config: Config, spaces: Spaces) -> RunFolder:
+    """The run that `train.start_from` names, if this one can train on from it."""
     origin = find_run(config.train.start_from)
-    earlier = origin.record.problem
     if missing := [seed for seed in config.train.seeds if seed not in usable_seeds(origin)]:
         raise ConfigError(f"{origin.folder} has no usable checkpoint for the seeds {missing}. Set train.seeds.")
-    if earlier.units.spaces != dataset.spaces:
-        raise ConfigError(f"{origin.folder} was trained on other observations or actions than this data has.")
+    if origin.record.problem.units.spaces != spaces:
+        raise ConfigError(f"{origin.folder} was trained on other observations or actions than this run has.")
     old, new = origin.config().flat(), config.flat()
     fixed = ("model.model_name", "data.history", "data.action_bounds", "data.observation_", "data.reward_scaling")
     if changed := [key for key in new if key.startswith(fixed) and old.get(key) != new[key]]:
         raise ConfigError(f"A run that trains on from {origin.folder} cannot change {', '.join(changed)}.")
-    steps = origin.record.config["train.total_train_steps"]
-    problem = pose(config, dataset, make_env, earlier.units)
-    return dataclasses.replace(problem, earlier_steps=earlier.earlier_steps + steps)
+    return origin
 
 
-def start(config: Config, problem: Problem, dataset: Callable[[], Dataset], **options: Any) -> Trainer:
-    """A trainer at step 0, with the weights of `train.start_from` if that is set."""
-    trainer = Trainer(config, problem, dataset, **options)
+def _pose_onward(config: Config, dataset: Dataset, make_env: Callable[[], Any] | None) -> Problem:
+    record = checked_origin(config, dataset.spaces).record
+    earlier_steps = record.problem.earlier_steps + record.config["train.total_train_steps"]
+    return dataclasses.replace(pose(config, dataset, make_env, record.problem.units), earlier_steps=earlier_steps)
+
+
+def load_origin(config: Config, stack: StackPolicy) -> None:
+    """Take the weights of `train.start_from`, if that is set. Phases and buffers belong to the new data."""
     if config.train.start_from:
         origin = find_run(config.train.start_from)
         saved = [origin.member(seed).load().tensors for seed in config.train.seeds]
         own = [{key: value for key, value in tensors.items() if not key.startswith(PHASE)} for tensors in saved]
-        load_members(trainer.policy, own, buffers=False)  # phases and rollouts belong to the new data
+        load_members(stack, own, buffers=False)
+
+
+def start(config: Config, problem: Problem, dataset: Callable[[], Dataset], **options: Any) -> Trainer:
+    """A trainer at step 0."""
+    trainer = Trainer(config, problem, dataset, **options)
+    load_origin(config, trainer.policy)
     return trainer
 
 
@@ -109,7 +124,8 @@ def announce(config: Config, problem: Problem) -> None:
     summary = problem.summary
     mean = "no rewards" if summary["return_mean"] is None else f"mean return {summary['return_mean']:,.1f}"
     counts = f"{counted(summary['episodes'], 'episode')}, {summary['transitions']:,} transitions"
-    log.info(f"{config.data.path or 'The data'}: {counts}, {mean}.")
+    if summary["transitions"]:
+        log.info(f"{config.data.path or 'The data'}: {counts}, {mean}.")
     for warning in problem.warnings:
         log.warning(warning)
     if problem.rollouts_off:

@@ -33,6 +33,8 @@ class Problem:
     warnings: tuple[str, ...]
     earlier_steps: int = 0
     """Updates made by the runs that this one trains on from."""
+    experiences: tuple[EnvPlan, ...] = ()
+    """The environments that an online run trains in, in turn."""
 
 
 def pose(
@@ -97,10 +99,11 @@ def env_plan(config: Config, known: EnvPlan | None) -> EnvPlan | None:
     """The environment that the config names, or else the known one, with the config's arguments."""
     external = config.env.external
     if external.env_name and not (known and known.id == external.env_name):
-        known = EnvPlan(id=external.env_name)
+        known = EnvPlan(id=external.env_name, observe_task=bool(known and known.observe_task))
     return known and dataclasses.replace(
         known,
         kwargs={**known.kwargs, **external.env_kwargs},
+        task={**(known.task or {}), **external.task} if external.task else known.task,
         max_episode_steps=config.eval.max_episode_steps or known.max_episode_steps,
     )
 

@@ -45,8 +45,8 @@ class ProgressBar:
         if returns:
             self._score = f", return {mean_and_error(returns)[0]:,.1f}"
         rate = (loop.step - self._began[0]) / (time.monotonic() - self._began[1])
-        left = datetime.timedelta(seconds=round((train.total_train_steps - loop.step) / rate))
-        line = f"{loop.step:,}/{train.total_train_steps:,} updates, {left} left{self._score}"
+        left = datetime.timedelta(seconds=round(max(0, train.total_train_steps - loop.step) / rate))
+        line = f"{loop.step:,}/{train.total_train_steps:,} {loop.unit}, {left} left{self._score}"
         self._bar.update(self._task, completed=loop.step, description=line)
         if (
             self._bar.disable

@@ -9,6 +9,8 @@ from rlx.core.wording import number
 from rlx.training.checkpoints import Status
 
 RETURN = "eval/return_mean"
+STAGE = "continual/experiences"
+"""How many experiences are done. It is logged before the first, and at the end of each."""
 
 
 @dataclass(frozen=True, kw_only=True)

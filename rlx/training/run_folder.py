@@ -142,7 +142,8 @@ class RunFolder:
             id=self.id,
             run_dir=self.folder.location,
             algorithm=record.config["model.model_name"],
-            dataset=record.config["data.path"] or "arrays",
+            dataset=record.config["data.path"]
+            or (record.problem.experiences[-1].id if record.problem.experiences else "arrays"),
             data_return_mean=record.problem.summary["return_mean"],
             params=record.params,
             status="stopped" if status == "running" and not active else status,

@@ -48,6 +48,8 @@ def policy_config(stored: Mapping[str, Any]) -> Config:
 def load_stack(run: RunFolder, config: Config, seeds: list[int], device: torch.device) -> StackPolicy:
     if not trains_agent(config):
         raise UserError(f"{run.folder} has no policy, because its train_schedule has no agent.")
+    if registry.main_form(config.model.model_name).strategy == "given":
+        raise UserError(f"The policy of {run.folder} is a strategy object of your own, which rlx cannot build.")
     stack = build_stack(stacked([(config, seed) for seed in seeds]), run.record.problem.units, device)
     load_members(stack, [run.member(seed).load().tensors for seed in seeds], buffers=False)
     if not stack.trained:

@@ -13,7 +13,7 @@ from rlx.core.errors import UserError
 from rlx.core.members import Members
 from rlx.data.buffer import is_buffered
 from rlx.data.units import Units
-from rlx.evaluation.policies import PHASE, StackPolicy
+from rlx.evaluation.policies import ONLINE, PHASE, StackPolicy
 from rlx.training.phase_plan import PhasePlan
 
 
@@ -35,6 +35,8 @@ def build_stack(config: Config, units: Units, device: torch.device, supply: Supp
         models=models,
         buffer_size=config.train.model_buffer_size,
         supply=supply,
+        units=units,
+        tasks=len(config.online.tasks) if isinstance(config.online.tasks, tuple) else 1,
     )
     return StackPolicy(algorithm(config.hp, setup), units, device, models)
 
@@ -44,7 +46,7 @@ def load_members(stack: StackPolicy, tensors: Sequence[dict[str, Tensor]], *, bu
     kept = {} if buffers else {key: value for key, value in stack.algorithm.state().items() if is_buffered(key)}
     try:
         for member, saved in enumerate(tensors):
-            own = {key: value for key, value in saved.items() if not key.startswith(PHASE)}
+            own = {key: value for key, value in saved.items() if not key.startswith((PHASE, ONLINE))}
             stack.algorithm.load_member(member, own | {key: value[member] for key, value in kept.items()})
         if any(key.startswith(PHASE) for key in tensors[0]):
             for name, model in stack.carried.items():

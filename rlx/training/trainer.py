@@ -4,28 +4,29 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from rlx.algorithms import registry
 from rlx.config.schedule import trains_agent
 from rlx.config.tree import Config
+from rlx.core.errors import ConfigError
 from rlx.core.members import Members, choose_device, threads
 from rlx.core.storage import Folder
 from rlx.data.dataset import Dataset
-from rlx.data.sampling import Sampler
+from rlx.data.sampling import Sampler, Source
 from rlx.evaluation.held_out import held_out_metrics
 from rlx.evaluation.rollouts import Rollouts
 from rlx.evaluation.support import support_metrics
+from rlx.training.batch_loop import BatchLoop
 from rlx.training.estimating import estimate, estimate_metrics
-from rlx.training.loop import Loop
 from rlx.training.phase_store import PhaseStore
 from rlx.training.problem import Problem
 from rlx.training.stack import build_stack, load_members, member_tensors
 from rlx.training.supply import Supply
 
 
-class Trainer(Loop):
+class Trainer(BatchLoop):
     def __init__(
         self,
         config: Config,
@@ -40,6 +41,8 @@ class Trainer(Loop):
 
         Phases are kept in `phases_home`, and in this machine's cache.
         """
+        if not registry.main_form(config.model.model_name).learns_offline:
+            raise ConfigError(f"{config.model.model_name} learns in an environment. Use `rlx online`.")
         members = Members(config.train.seeds, device or choose_device(config.train.device))
         self.config, self.problem, self.supply = config, problem, Supply(config, problem, dataset, members.device)
         self.policy = build_stack(config, problem.units, members.device, self.supply)
@@ -62,17 +65,12 @@ class Trainer(Loop):
 
     @functools.cached_property
     def _sampler(self) -> Sampler:
-        train = self.settings
+        train, fields, supply = self.settings, self.learner.batch_fields, self.supply
         return Sampler(
-            self.supply.dataset,
-            self.problem.units,
+            Source(supply.dataset, self.problem.units, supply.split.training, fields, train.discount, train.n_step),
             self.members,
-            rows=self.supply.split.training,
-            fields=self.learner.batch_fields,
             noise=self.learner.noise(),
             batch_size=train.batch_size,
-            discount=train.discount,
-            n_step=train.n_step,
             total_steps=train.total_train_steps,
             earlier_steps=self.problem.earlier_steps,
         )
@@ -113,10 +111,7 @@ class Trainer(Loop):
         live, settings = [step is None for step in self.diverged_at], self.config.eval
         with threads(1):
             scored = self.rollouts.run(self.policy, live, episodes=settings.n_eval_episodes, seed=settings.seed)
-        for member in self._live():
-            metrics = scored[member].metrics(self.problem.reference_scores)
-            self._log(member, {f"eval/{name}": value for name, value in metrics.items()})
-            self._returns[member] = tuple(scored[member].returns[np.isfinite(scored[member].returns)].tolist())
+        self._log_episodes(scored, self.problem.reference_scores)
 
     def _tensors(self, member: int) -> dict[str, Tensor]:
         return member_tensors(self.policy, member)

@@ -64,7 +64,7 @@ class Cost:
     memory_bytes: int
 
 
-_PROCESS_BYTES = 700_000_000
+PROCESS_BYTES = 700_000_000
 """About what a worker holds once it has imported torch and RLlib."""
 
 
@@ -85,7 +85,7 @@ def measure(config: Config, problem: Problem, dataset: Dataset) -> Cost:
     state = sum(tensor.nbytes for tensor in trainer.policy.algorithm.state().values())
     row = 2 * problem.units.history * dataset.observations.shape[1] + 2 * dataset.actions.shape[1]
     block = 16 * row * BLOCK * config.train.batch_size * len(config.train.seeds)  # gathered in float64, then scaled
-    memory = _PROCESS_BYTES + 3 * state + sum(kept) + block
+    memory = PROCESS_BYTES + 3 * state + sum(kept) + block
     supply = Supply(config, problem, lambda: dataset, device)
     plans = [PhasePlan(name, config) for name in phases_of(config)]
     phases = {
@@ -93,7 +93,7 @@ def measure(config: Config, problem: Problem, dataset: Dataset) -> Cost:
         for plan in plans
     }
     estimates = sum(_estimate_seconds(method, trainer.policy, supply) for method in config.eval.ope.methods)
-    return Cost(update_seconds, _evaluation_seconds(config, problem), estimates, phases, memory)
+    return Cost(update_seconds, evaluation_seconds(config, problem), estimates, phases, memory)
 
 
 def _update_seconds(loop: Loop) -> float:
@@ -116,7 +116,7 @@ def _estimate_seconds(method: str, policy: StackPolicy, supply: Supply) -> float
     return (time.perf_counter() - started) * whole / brief
 
 
-def _evaluation_seconds(config: Config, problem: Problem) -> float:
+def evaluation_seconds(config: Config, problem: Problem) -> float:
     if problem.env is None or problem.rollouts_off:
         return 0.0
     with contextlib.closing(problem.env.make()) as env:

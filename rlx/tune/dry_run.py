@@ -1,10 +1,13 @@
 """What a sweep would do, and cost, without starting Ray or writing to its folder."""
 
+import functools
 import os
 from typing import Any
 
 from rlx.config.identity import stack_key, stacked
 from rlx.config.sweep import SweepSpec
+from rlx.jobs import is_online
+from rlx.online.trial_run import measure_online
 from rlx.tracking.target import choose_target
 from rlx.training.destination import out_folder
 from rlx.training.sweep_folder import SweepFolder
@@ -33,7 +36,12 @@ def dry_run(spec: SweepSpec, out: str | os.PathLike[str] | None) -> dict[str, An
         kind = (config.model.model_name, len(stack), stack_key(config))
         like = [cost for known, cost in costs.items() if known[:2] == kind[:2]]
         if kind not in costs and (len(costs) < _MEASURED_KINDS or not like):
-            costs[kind] = measure(config, first.problem, planner.dataset(first.config))
+            opened = functools.partial(planner.dataset, first.config)
+            costs[kind] = (
+                measure_online(config, first.problem, opened)
+                if is_online(config)
+                else measure(config, first.problem, opened())
+            )
         cost, train = costs.get(kind) or like[-1], config.train
         evaluations = -(-train.total_train_steps // train.eval_freq)
         seconds = train.total_train_steps * cost.update_seconds + evaluations * cost.evaluation_seconds
@@ -43,7 +51,7 @@ def dry_run(spec: SweepSpec, out: str | os.PathLike[str] | None) -> dict[str, An
 
     at_once = max(1, min(len(trials), int(len(os.sched_getaffinity(0)) / spec.resources.cpu)))
     times = [trial["seconds"] for trial in trials]
-    datasets = {run.problem.fingerprint: planner.dataset(run.config) for run in runs}
+    datasets = {run.problem.fingerprint: planner.dataset(run.config) for run in runs if run.config.data.path}
     return {
         "runs": [{"id": run.id, "params": run.params, "seeds": run.config.train.seeds} for run in runs],
         "trials": trials,

@@ -11,6 +11,7 @@ from rlx.config.identity import differences, identity, is_incidental, stack_key
 from rlx.config.sweep import SweepSpec
 from rlx.core.errors import ConfigError
 from rlx.core.records import digest, without_password
+from rlx.jobs import can_stack
 from rlx.training.destination import slug
 from rlx.training.run_folder import RECORD as RUN_RECORD
 from rlx.training.sweep_folder import Stack, SweepFolder, SweepRecord
@@ -101,8 +102,8 @@ def pack(runs: list[PlannedRun], size: int | None, taken: set[tuple[str, int]] |
     for run in runs:
         members = tuple((run.id, seed) for seed in run.config.train.seeds if (run.id, seed) not in (taken or ()))
         like = by_kind[stack_key(run.config)]
-        for part in _cut(members, size):
-            if size and like and len(like[-1]) + len(part) <= size:
+        for part in _cut(members, size if can_stack(run.config) else 1):
+            if size and can_stack(run.config) and like and len(like[-1]) + len(part) <= size:
                 like[-1] += part
             else:
                 like.append(part)

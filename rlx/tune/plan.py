@@ -7,8 +7,9 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, get_args
 
+from rlx import jobs
 from rlx.config.identity import per_member_keys, short_name, stack_key
-from rlx.config.loading import applies_to, build_config, for_actions
+from rlx.config.loading import applies_to, build_config
 from rlx.config.schedule import needed_phases
 from rlx.config.space import draw_settings
 from rlx.config.sweep import Asha, Pbt, Resources, SweepSpec
@@ -19,10 +20,11 @@ from rlx.data.dataset import Dataset
 from rlx.data.loading import open_dataset
 from rlx.data.settings import DataSettings
 from rlx.evaluation.settings import Method
-from rlx.tracking.target import with_store
+from rlx.online.scenario import budgets
+from rlx.online.trial_run import online_metric_names
 from rlx.training.estimating import discounts
 from rlx.training.phase_plan import PhasePlan
-from rlx.training.preparing import announce, prepare, with_absolute_paths
+from rlx.training.preparing import announce
 from rlx.training.problem import Problem
 from rlx.training.trial_run import metric_names
 
@@ -77,11 +79,9 @@ class Planner:
                 raise ConfigError(f"The space varies {key}, but no setting of this sweep uses that algorithm.")
 
     def _config(self, params: dict[str, Any]) -> Config:
-        first = build_config(self.spec.config, params)
-        last: dict[str, Any] = {**for_actions(self.dataset(with_absolute_paths(first)).spaces.discrete)}
-        if method := self.ranking_method:
-            last["eval.ope.methods"] = tuple(dict.fromkeys([*first.eval.ope.methods, method]))
-        return with_store(with_absolute_paths(build_config(self.spec.config, params, last)))
+        config, _ = jobs.resolve([self.spec.config, params], self.dataset)
+        methods = (*config.eval.ope.methods, *([self.ranking_method] if self.ranking_method else []))
+        return config.replace({"eval.ope.methods": tuple(dict.fromkeys(methods))})
 
     @property
     def ranking_method(self) -> str | None:
@@ -110,23 +110,25 @@ class Planner:
         return self._datasets[config.data]
 
     def _problem(self, config: Config) -> Problem:
-        checks_all = config.train.start_from or needed_phases(config)
-        shared = ("model.", "data.", "env.", "eval.", *(("hp.", "train.") if checks_all else ()))
+        checks_all = config.train.start_from or needed_phases(config) or jobs.is_online(config)
+        shared = ("model.", "data.", "env.", "eval.", *(("hp.", "train.", "online.") if checks_all else ()))
         key = digest({name: value for name, value in config.flat().items() if name.startswith(shared)})
         if key not in self._problems:
-            dataset = self.dataset(config)
-            problem = prepare(config, dataset)
+            dataset = self.dataset(config) if config.data.path else None
+            problem = jobs.prepare(config, dataset)
             if all(known.fingerprint != problem.fingerprint for known in self._problems.values()):
                 announce(config, problem)
-            kind = digest([config.model, config.data, config.env, config.eval])
+            kind = digest([config.model, config.data, config.env, config.eval, config.online])
             if kind not in self._metrics_checked:
                 self._check_metric(config, problem, dataset)
                 self._metrics_checked.add(kind)
             self._problems[key] = problem
         return self._problems[key]
 
-    def _check_metric(self, config: Config, problem: Problem, dataset: Dataset) -> None:
-        metric, names = self.spec.metric, metric_names(config, problem, dataset)
+    def _check_metric(self, config: Config, problem: Problem, dataset: Dataset | None) -> None:
+        offline = dataset and not jobs.is_online(config)
+        metric = self.spec.metric
+        names = metric_names(config, problem, dataset) if dataset and offline else online_metric_names(config, problem)
         if metric in names:
             return
         choices = list(dict.fromkeys(["eval/fqe", "eval/mb_ope", *names]))
@@ -182,6 +184,20 @@ def _check_search(planner: Planner, runs: list[PlannedRun]) -> None:
             "ASHA, PBT and Optuna need one run, with all its seeds, in each trial. "
             "Leave members_per_trial out, or set it to the number of seeds."
         )
+    if any(len(run.config.train.seeds) > 1 and not jobs.can_stack(run.config) for run in runs):
+        raise ConfigError(
+            "ASHA, PBT and Optuna need a run's seeds side by side, which rules out sb3 and counting in episodes. "
+            "Give one seed."
+        )
+    for run in runs if spec.scheduler else ():
+        total, scheduler = run.config.train.total_train_steps, spec.scheduler
+        first = scheduler.interval(total) if isinstance(scheduler, Pbt) else min(scheduler.rungs(total), default=0)  # type: ignore[union-attr]
+        if first % run.config.online.num_envs or (
+            jobs.is_online(run.config) and any(own.unit != "steps" for own in budgets(run.config))
+        ):
+            raise ConfigError(
+                "A scheduler needs budgets in steps, and intervals that are multiples of online.num_envs."
+            )
     totals = {run.config.train.total_train_steps for run in runs}
     if isinstance(spec.scheduler, Asha) and not spec.scheduler.rungs(min(totals)):
         raise ConfigError("scheduler.grace_period must be below train.total_train_steps, or ASHA would stop nothing.")

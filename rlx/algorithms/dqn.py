@@ -1,0 +1,48 @@
+"""Double DQN (Mnih et al. 2015; van Hasselt, Guez and Silver 2016)."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from torch import Tensor
+
+from rlx.algorithms.base import Algorithm, Metrics, Setup
+from rlx.algorithms.double_q import DoubleQLearner, DoubleQParams
+from rlx.algorithms.registry import register
+from rlx.core.settings import PerMember, Positive, Range
+from rlx.data.sampling import Batch
+from rlx.nets.actors import best_choice
+
+
+@dataclass(frozen=True, kw_only=True)
+class DQNParams(DoubleQParams):
+    """DQN: online and off-policy, for discrete actions."""
+
+    final_epsilon: Annotated[PerMember, Range(at_least=0, at_most=1)] = 0.05
+    """The chance of a random action falls from 1 to this, in each experience."""
+    exploration_share: Annotated[PerMember, Range(above=0, at_most=1)] = 0.1
+    """The share of the experience over which it falls."""
+    critic_learning_rate: Positive = 1e-4
+
+
+@register
+class DQN(Algorithm):
+    name = "dqn"
+    Params = DQNParams
+    discrete = True
+    acts_with = ("learner.critic",)
+    strategy, learns_offline = "off_policy", False
+
+    def __init__(self, params: DQNParams, setup: Setup) -> None:
+        self._final, self._share = (setup.members.values(v) for v in (params.final_epsilon, params.exploration_share))
+        self.learner = DoubleQLearner(params, setup)
+
+    def update(self, batch: Batch) -> Metrics:
+        return self.learner.fit(batch, self.learner.critic.forward(batch.observations), self.act)
+
+    def explore(self, observations: Tensor, draws: Batch) -> Tensor:
+        epsilon = 1 + (self._final - 1) * (draws.progress / self._share).clamp(max=1)
+        at_random = (draws.noise["chance"] + 1) / 2 < epsilon[:, None]
+        return best_choice(draws.noise["random"]).where(at_random[:, None], self.act(observations))
+
+    def act(self, observations: Tensor) -> Tensor:
+        return best_choice(self.learner.critic.forward(observations))

@@ -1,0 +1,105 @@
+"""Keeping every training step in a member's folder, a file for each checkpoint, and reading them back as episodes."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from rlx.core.errors import UserError
+from rlx.data.minari_writer import write_minari
+from rlx.envs.making import EnvPlan
+from rlx.envs.rollout import TransitionBatch, flat_env
+from rlx.training.checkpoints import MemberFolder
+from rlx.training.loop import Loop
+from rlx.training.recorder import Recorder
+from rlx.training.run_folder import RunFolder
+
+FORMAT = 1
+_FIELDS = [item.name for item in dataclasses.fields(TransitionBatch)]
+
+
+def _name(first_step: int) -> str:
+    return f"from-{first_step:012}.safetensors"
+
+
+class StepRecorder(Recorder):
+    """A file is named for its first step, so one that outran the last checkpoint is replaced on resuming."""
+
+    def attach(self, loop: Any) -> None:
+        super().attach(loop)
+        self._batches: list[TransitionBatch] = []
+        loop.step_listeners.append(self._batches.append)
+
+    def save(self, loop: Loop, *, stopped: bool = False) -> None:
+        if self._batches:
+            fields = {name: np.stack([getattr(batch, name) for batch in self._batches]) for name in _FIELDS}
+            for index, member in enumerate(self._members):
+                own = {
+                    name: np.split(values, len(self._members), axis=1)[index].copy() for name, values in fields.items()
+                }
+                content = safetensors.numpy.save({**own, "format": np.array([FORMAT])})
+                (member.folder / "experience").write(_name(self.saved_step), content)
+            self._batches.clear()
+        super().save(loop, stopped=stopped)
+
+
+def recorded_episodes(member: MemberFolder) -> Iterator[dict[str, np.ndarray]]:
+    """As the fields of Minari's `EpisodeBuffer`. One that was cut off, by a stop or by the run's end, is truncated."""
+    step, last, open_steps = 0, member.checkpoint_step(), dict[int, list[dict[str, np.ndarray]]]()
+    while step < last:
+        where = member.folder / "experience"
+        try:
+            chunk = safetensors.numpy.load(where.read(_name(step)) or b"")
+        except safetensors.SafetensorError as error:
+            raise UserError(f"{where}/{_name(step)} is missing or damaged. Was online.record off?") from error
+        if (found := int(chunk.pop("format")[0])) > FORMAT:
+            raise UserError(f"{where} has format {found}, and this rlx reads up to {FORMAT}. Upgrade rlx.")
+        count, envs = chunk["rewards"].shape
+        for env in range(envs):
+            starts = np.flatnonzero(chunk["first"][:, env])
+            for start, end in zip([0, *starts], [*starts, count], strict=True):
+                if start < end:
+                    if chunk["first"][start, env] and env in open_steps:
+                        yield _episode(open_steps.pop(env))
+                    open_steps.setdefault(env, []).append({k: v[start:end, env] for k, v in chunk.items()})
+        step += count * envs
+    yield from map(_episode, open_steps.values())
+
+
+def _episode(pieces: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    steps = {name: np.concatenate([piece[name] for piece in pieces]) for name in _FIELDS}
+    steps["truncated"][-1] |= not steps["terminated"][-1]
+    return {
+        "observations": np.concatenate([steps["observations"], steps["next_observations"][-1:]]),
+        "actions": steps["actions"],
+        "rewards": steps["rewards"],
+        "terminations": steps["terminated"],
+        "truncations": steps["truncated"],
+    }
+
+
+def save_experience(run: RunFolder | None, seed: int | None, plan: EnvPlan, out: str) -> dict[str, Any]:
+    """Write what one of an online run's members met as a Minari dataset, with flat observations."""
+    if run is None or not run.record.problem.experiences:
+        raise UserError("--experience needs an online run, named with --policy.")
+    if seed not in (None, *run.seeds):
+        raise UserError(f"{run.folder} has no seed {seed}. Its seeds are {run.seeds}.")
+    if plan.id not in (known := sorted({own.id for own in run.record.problem.experiences})):
+        raise UserError(f"{run.folder} was trained in {', '.join(known)}, not in {plan.id}.")
+    member, counts = run.member(min(run.seeds) if seed is None else seed), {"episodes": 0, "transitions": 0}
+    if not member.checkpoint_step():
+        raise UserError(f"{member.folder} has no checkpoint yet.")
+
+    def episodes() -> Iterator[dict[str, np.ndarray]]:
+        for episode in recorded_episodes(member):
+            counts.update(episodes=counts["episodes"] + 1, transitions=counts["transitions"] + len(episode["rewards"]))
+            yield episode
+
+    with contextlib.closing(flat_env(plan)) as env:
+        metadata = {"algorithm_name": f"the experience of {run.id}", "env_spec": json.dumps(plan.spec())}
+        path = write_minari(out, episodes(), env.observation_space, env.action_space, metadata)
+    return {"path": str(path), **counts}

@@ -1,0 +1,59 @@
+"""The loop over batches of a dataset, for the agent and for each phase before it."""
+
+import time
+from abc import abstractmethod
+from collections.abc import Callable
+
+import torch
+
+from rlx.algorithms.base import Algorithm
+from rlx.config.tree import TrainSettings
+from rlx.core.members import Members, threads
+from rlx.core.streams import BLOCK
+from rlx.data.sampling import Sampler
+from rlx.phases.base import Phase
+from rlx.training.loop import Loop
+
+
+class BatchLoop(Loop):
+    def __init__(self, learner: Algorithm | Phase, settings: TrainSettings, members: Members) -> None:
+        super().__init__(settings, members)
+        self.learner = learner
+
+    @property
+    @abstractmethod
+    def _sampler(self) -> Sampler: ...
+
+    @abstractmethod
+    def _measure(self) -> None:
+        """Log whatever is due at this step, besides the updates' own metrics."""
+
+    def _finite(self) -> list[bool]:
+        return self.learner.finite().tolist()
+
+    def run(self, until: int | None = None, *, stop: Callable[[], bool] = lambda: False) -> None:
+        """Where it pauses does not change the result."""
+        train = self.settings
+        until = min(until or train.total_train_steps, train.total_train_steps)
+        intervals = (BLOCK, train.summary_freq, train.eval_freq, train.save_freq)
+        while self.step < until and not self.finished and not stop():
+            pauses = [*self.milestones, *((self.step // interval + 1) * interval for interval in intervals)]
+            self._update(min(until, *(step for step in pauses if step > self.step)))
+            if self.due(train.summary_freq):
+                self.summarise()
+            with threads(1):
+                self._measure()
+            for callback in self.callbacks:
+                callback.after_updates(self)
+
+    def _update(self, until: int) -> None:
+        self._require_whole()
+        sampler, started, updates = self._sampler, time.perf_counter(), []
+        self.torn = True
+        with threads(self.settings.threads), torch.enable_grad():
+            for step in range(self.step, until):
+                self.learner.between_updates(step)
+                updates.append(self.learner.update(sampler.batch(step)))
+            self._add_up(updates)
+        self.step, self.torn = until, False
+        self.seconds += time.perf_counter() - started
