@@ -1,7 +1,6 @@
 """The members of a stack: independent models that share every kernel launch."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,14 +48,3 @@ def choose_device(name: str) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise ConfigError(f"train.device is {name}, but this machine has no such GPU. Use train.device=auto.")
     return device
-
-
-@contextlib.contextmanager
-def threads(count: int) -> Iterator[None]:
-    """Use this many CPU threads, and then give the process its own number back."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

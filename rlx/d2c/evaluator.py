@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from rlx.core.cpu import threads
 from rlx.core.errors import ConfigError
-from rlx.core.members import threads
 from rlx.core.streams import stream
 from rlx.d2c.agent import Agent
 from rlx.d2c.benchmark import BenchmarkEnv

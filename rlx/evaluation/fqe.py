@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
+from rlx.core.cpu import updating
 from rlx.core.members import Members
 from rlx.data.sampling import Sampler, Source
 from rlx.data.transitions import Transitions
@@ -41,10 +42,10 @@ def fitted_q_evaluation(
     backups = fitted_q.Backups(q, members.values(settings.learning_rate), intervals, settings.update_rate)
     source = Source(data.dataset, units, None, fitted_q.FIELDS, tuple(discounts))
     sampler = Sampler(source, members, noise={}, batch_size=settings.batch_size, total_steps=settings.train_steps)
-    for batch in map(sampler.batch, range(settings.train_steps)):
-        with torch.no_grad():
-            next_actions = act(batch.next_observations)
-        with torch.enable_grad():
+    with updating():
+        for batch in map(sampler.batch, range(settings.train_steps)):
+            with torch.no_grad():
+                next_actions = act(batch.next_observations)
             backups.step(batch, next_actions)
 
     starts = data.at(data.start_rows(_MOST_STARTS)[None], ["observations"]).observations.repeat(len(members), 1, 1)

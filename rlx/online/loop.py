@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rlx.config.tree import Config
-from rlx.core.members import threads
+from rlx.core.cpu import threads
 from rlx.core.streams import BLOCK
 from rlx.envs.rollout import Rollout, TransitionBatch
 from rlx.envs.timestep import Clock, Timestep
@@ -179,6 +179,15 @@ class OnlineLoop(Loop):
         self._log_episodes(scored, self.problem.reference_scores)
         if self.config.online.task_per == "epoch":
             self._log_each("task/", {k: [v] * len(scored) for k, v in self._schedule(self._epoch)[1].items()})
+
+    def present_tasks(self) -> list[Task]:
+        """Those that the last step's experience is scored at, for an evaluator other than this loop's."""
+        online, experiences = self.config.online, self._context.experiences
+        numbers: Sequence[int] = range(len(self._schedule.listed) or max(1, self.config.eval.n_eval_episodes))
+        if online.task_per == "epoch":
+            numbers = [max(0, self._epoch - ("epoch" in self._ends or self.finished))]
+        plan = experiences[min(self._experience - ("experience" in self._ends), len(experiences) - 1)].env
+        return [(plan.task or {}) | self._schedule(number)[1] for number in numbers]
 
     def _finite(self) -> Sequence[bool]:
         return self.strategy.finite() or [True] * len(self.members)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rlx.algorithms.base import Metrics
 from rlx.config.tree import Config
+from rlx.core.cpu import updating
 from rlx.core.state import Stateful
 from rlx.core.streams import Noise
 from rlx.data.sampling import Batch, Sampler
@@ -78,7 +79,7 @@ class NativeStrategy(Strategy):
     def _update(self, batch: Batch) -> None:
         for plugin in self._context.plugins:
             batch = plugin.edit_batch(batch)
-        with torch.enable_grad():
+        with updating():
             self._metrics.append({name: value.detach() for name, value in self.algorithm.update(batch).items()})
         self._updates += 1
 

@@ -4,11 +4,10 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable
 
-import torch
-
 from rlx.algorithms.base import Algorithm
 from rlx.config.tree import TrainSettings
-from rlx.core.members import Members, threads
+from rlx.core.cpu import threads, updating
+from rlx.core.members import Members
 from rlx.core.streams import BLOCK
 from rlx.data.sampling import Sampler
 from rlx.phases.base import Phase
@@ -50,7 +49,7 @@ class BatchLoop(Loop):
         self._require_whole()
         sampler, started, updates = self._sampler, time.perf_counter(), []
         self.torn = True
-        with threads(self.settings.threads), torch.enable_grad():
+        with threads(self.settings.threads), updating():
             for step in range(self.step, until):
                 self.learner.between_updates(step)
                 updates.append(self.learner.update(sampler.batch(step)))

@@ -8,8 +8,8 @@ import numpy as np
 from rlx.algorithms import registry
 from rlx.config.schedule import needed_phases
 from rlx.config.tree import Config
+from rlx.core.cpu import threads
 from rlx.core.errors import ConfigError
-from rlx.core.members import threads
 from rlx.data.dataset import Dataset
 from rlx.data.transitions import Transitions
 from rlx.dynamics.ensemble import Ensemble

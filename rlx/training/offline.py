@@ -10,8 +10,9 @@ import numpy as np
 
 from rlx.config.identity import stacked
 from rlx.config.tree import Config
+from rlx.core.cpu import threads
 from rlx.core.errors import ConfigError
-from rlx.core.members import choose_device, threads
+from rlx.core.members import choose_device
 from rlx.data.loading import open_dataset, reading_keys, reopen_dataset
 from rlx.dynamics.ensemble import Ensemble
 from rlx.evaluation.support import support_metrics

@@ -10,8 +10,9 @@ from rlx.config.identity import differences, stacked
 from rlx.config.loading import build_config
 from rlx.config.schedule import trains_agent
 from rlx.config.tree import Config
+from rlx.core.cpu import threads
 from rlx.core.errors import ConfigError, UserError
-from rlx.core.members import choose_device, threads
+from rlx.core.members import choose_device
 from rlx.envs.reference_scores import reference_scores
 from rlx.evaluation.policies import StackPolicy, TrainedPolicy
 from rlx.evaluation.rollouts import Episodes, Rollouts

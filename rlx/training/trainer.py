@@ -10,8 +10,9 @@ from torch import Tensor
 from rlx.algorithms import registry
 from rlx.config.schedule import trains_agent
 from rlx.config.tree import Config
+from rlx.core.cpu import threads
 from rlx.core.errors import ConfigError
-from rlx.core.members import Members, choose_device, threads
+from rlx.core.members import Members, choose_device
 from rlx.core.storage import Folder
 from rlx.data.dataset import Dataset
 from rlx.data.sampling import Sampler, Source
