@@ -97,21 +97,33 @@ def test_a_reset_stored_as_the_next_observation_is_named_and_can_be_dropped():
 
 
 @pytest.mark.parametrize(("env", "episodes"), [("Pendulum-v1", 10), ("CartPole-v1", 100), ("Hopper-v5", 50)])
-def test_sound_data_gets_no_warning(env, episodes):
-    assert inspect(random_episodes(env, episodes))["warnings"] == []
+def test_sound_data_is_warned_of_nothing_but_its_size(env, episodes):
+    (only,) = inspect(random_episodes(env, episodes))["warnings"]
+    assert only.startswith("So little data")
+
+
+def test_enough_sound_data_gets_no_warning():
+    assert inspect(random_episodes("Pendulum-v1", 50))["warnings"] == []
+
+
+def test_a_log_that_stays_in_a_terminal_state_ends_once():
+    dataset = rlx.load_dataset(log([0, 1, 9, 9, 9, 0, 1, 2]), {"data.done_fn": lambda next_s: next_s[:, 0] == 9})
+    assert pairs(dataset) == [(0, 1), (1, 9), (9, 0), (0, 1), (1, 2)]
+    assert (dataset.episodes, dataset.info.dropped["after a terminal"]) == (2, 2)
 
 
 def test_time_limits_logged_as_terminals_are_named_and_real_terminals_survive_the_remedy():
     arrays = log([*range(7), *range(4), *range(7), *range(7)], terminals=at(25, 6, 10, 17, 24))
     assert "data.time_limit=7" in warning(inspect(arrays), "time limit")
     mended = inspect(arrays, "--data.time_limit=7")
-    assert (mended["episodes"], mended["terminals"], mended["transitions"], mended["warnings"]) == (4, 1, 22, [])
+    assert (mended["episodes"], mended["terminals"], mended["transitions"]) == (4, 1, 22)
+    assert [text[:14] for text in mended["warnings"]] == ["So little data"]
 
 
 def test_training_prints_the_warnings_that_inspect_does(shared_data):
     path = shared_data / "npz/hopper-v4-expert.npz"
     warnings = cli("inspect", path, "--json").json["warnings"]
-    assert ["data.time_limit=1000" in warnings[0], "data.action_bounds" in warnings[1]] == [True, True]
+    assert ["data.time_limit=1000" in warnings[0], "data.action_bounds" in warnings[2]] == [True, True]
     printed = cli("train", "bc", path, *flags(SMALL)).err
     assert all(text in printed for text in warnings)
     bounded = cli("inspect", path, "--json", "--data.action_bounds=[-1,1]").json

@@ -61,10 +61,13 @@ class Structure:
         self.linked &= ~(crossing | broken)
 
     def add_terminals(self, done: np.ndarray) -> None:
-        """They act as a logged terminal would, but the row after one still gives its next observation."""
+        """They act as a logged terminal would, but the row after one still gives its next observation.
+
+        A log may stay in a terminal state for many rows. Those are one ending, and not each an episode's start.
+        """
         self.terminals |= done
         if not self._marked:
-            self.ends |= done
+            self.ends |= done & ~np.roll(done, -1)
 
     def settle(self, block_length: int | None) -> None:
         """Drop what follows a terminal, and then make the cuts."""
