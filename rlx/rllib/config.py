@@ -181,4 +181,5 @@ class RlxConfig(AlgorithmConfig):
 
 def _differs(config: RlxConfig, defaults: RlxConfig, name: str) -> bool:
     value, default = getattr(config, name), getattr(defaults, name)
-    return value is not default and (default is None or not isinstance(value, int | float | str) or value != default)
+    comparable = isinstance(value, int | float | str | tuple | dict)
+    return value is not default and (default is None or not comparable or value != default)
