@@ -85,9 +85,9 @@ def prepare(
     if make_env:
         raise ConfigError("Online training needs an environment that is registered with Gymnasium.")
     problem = checking.pose(config, dataset)
-    if not (given.strategy or given.plugins):  # an object of the user's is built only once
+    if spare := given.for_check():
         small = stacked([(config, config.train.seeds[0])]).replace({"online.buffer_size": 1})
-        opening.start(small, problem, lambda: dataset, given, device=torch.device("cpu")).close()  # type: ignore[arg-type,return-value]
+        opening.start(small, problem, lambda: dataset, spare, device=torch.device("cpu")).close()  # type: ignore[arg-type,return-value]
     return problem
 
 

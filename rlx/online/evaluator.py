@@ -56,7 +56,8 @@ class Evaluator:
             choices = [lambda _, task=task: task for task in schedule.listed]  # type: ignore[misc]
         strategy.training = False
         try:
-            played = np.array([[self._play(strategy, plan, choice) for choice in choices] for plan in self._plans])
+            with strategy.scope():
+                played = np.array([[self._play(strategy, plan, choice) for choice in choices] for plan in self._plans])
         finally:
             strategy.training = True
         returns, parts = played[:, :, 0].mean(axis=3), dict[str, list[float]]()

@@ -72,7 +72,7 @@ class OnlineLoop(Loop):
 
     def run(self, until: int | None = None, *, stop: Callable[[], bool] = lambda: False) -> None:
         self._require_whole()
-        with threads(self.settings.threads):
+        with threads(self.settings.threads), self.strategy.scope():
             while not self.finished and (until is None or self.step < until) and not stop():
                 self.torn = True
                 self._advance()

@@ -1,6 +1,7 @@
 """From an online config to a loop that is ready for its first step."""
 
 import contextlib
+import copy
 import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ from typing import Any
 
 import torch
 
+from rlx.config.loading import build_config
+from rlx.config.online import OnlineSettings
 from rlx.config.tree import Config
 from rlx.core.errors import ConfigError, suggest
 from rlx.core.imports import load_function
@@ -38,6 +41,13 @@ class Given:
     schedule: Callable[[int], Any] | None = None
     plugins: Sequence[Plugin] = ()
 
+    def for_check(self) -> "Given | None":
+        """What a loop can be built from before the run's own is, unless that would use up the user's objects."""
+        if self.strategy and self.strategy.reusable:
+            check_plugins(self.strategy, type(self.strategy).__name__, self.plugins)
+            return Given(strategy=copy.copy(self.strategy), schedule=self.schedule)
+        return None if self.strategy or self.plugins else self
+
 
 def _plugin(name: str, config: Config) -> Plugin:
     if name in ("ewc", "replay"):
@@ -47,6 +57,16 @@ def _plugin(name: str, config: Config) -> Plugin:
     if not isinstance(plugin := load_function(name, "online.plugins")(), Plugin):
         raise ConfigError(f"online.plugins names {name}, which is not an rlx.online.Plugin.")
     return plugin
+
+
+def _check_heeded(strategy: Strategy, name: str, config: Config, given: Given) -> None:
+    """Refuse the keys that this strategy would pass over."""
+    if given.strategy and build_config(strategy.settings()).hp != config.hp:
+        raise ConfigError(f"The keys under hp would have no effect on {name}. Give them to it as its arguments.")
+    for hook in ("reset_optimizer", "reset_buffer"):
+        lacks = getattr(type(strategy), hook) is getattr(Strategy, hook)
+        if lacks and getattr(config.online, hook) != getattr(OnlineSettings, hook):
+            raise ConfigError(f"online.{hook} would have no effect on this online run of {name}.")
 
 
 def start(
@@ -77,6 +97,7 @@ def start(
 
     plugins = [*(_plugin(own, config) for own in config.online.plugins), *given.plugins]
     check_plugins(strategy, name, plugins)
+    _check_heeded(strategy, name, config, given)
     experiences = [
         Experience(index=index, env=plan, budget=budget)
         for index, (plan, budget) in enumerate(zip(problem.experiences, budgets(config), strict=True))

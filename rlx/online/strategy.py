@@ -1,5 +1,6 @@
 """What the online loop asks of whatever acts and learns in it."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -55,6 +56,8 @@ class Strategy(ABC):
         "edit_gradient": "it does not show plugins its loss",
     }
     """The plugins' hooks that it does not call, each with the reason."""
+    reusable: ClassVar[bool] = False
+    """Whether `build` starts it afresh. Then a copy is checked before the run, and it can serve several seeds."""
 
     def settings(self) -> dict[str, Any]:
         """The keys of the config that say which strategy this is."""
@@ -74,6 +77,10 @@ class Strategy(ABC):
     def env_seed(self, seed: int, step: int, env: int) -> int:
         """For one of a member's training environments, as an experience begins or the run resumes at this step."""
         return int(stream(seed, f"environment/{env}", step).integers(2**31))
+
+    def scope(self) -> contextlib.AbstractContextManager[None]:
+        """Entered around each stretch of training and, with `training` false, around each evaluation."""
+        return contextlib.nullcontext()
 
     def completes_rollout(self, batch: TransitionBatch) -> bool:
         """Whether an experience may end once this step is received. Budgets are rounded up until one may."""
