@@ -31,6 +31,8 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Names load when first used, so that `rlx --help` does not wait for torch."""
+    if name == "sb3":
+        return importlib.import_module("rlx.sb3")
     if name not in _HOMES:
         raise AttributeError(f"module 'rlx' has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES[name]), name)

@@ -224,7 +224,7 @@ def test_every_algorithm_s_act_gives_the_same_in_onnx():
     algorithms = []
     for name in registry.names():
         for discrete, form in registry.forms(name).items():
-            if form.__module__.startswith("rlx.") and not form.plans:
+            if form.__module__.startswith("rlx.") and not form.plans and name != "sb3":
                 assert form.reset is registry.Algorithm.reset, f"{name} would be refused"
                 config = build_config(SMALL, {"model.model_name": name}, for_actions(discrete))
                 shape = units(1, (0.0, 1.0, 2.0) if discrete else None)

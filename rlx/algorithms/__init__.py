@@ -21,6 +21,7 @@ from rlx.algorithms import (  # noqa: F401
     ppo,
     rebrac,
     sac,
+    sb3,
     sql,
     td3_bc,
 )

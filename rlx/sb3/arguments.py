@@ -1,0 +1,148 @@
+"""An SB3 class's arguments: checked, and to and from the plain data that a config holds."""
+
+import copy
+import functools
+import inspect
+import operator
+import typing
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.noise import ActionNoise, NormalActionNoise, OrnsteinUhlenbeckActionNoise
+from stable_baselines3.common.utils import LinearSchedule
+
+from rlx.config.values import checked, plain_value
+from rlx.core.errors import ConfigError, suggest
+from rlx.sb3.naming import find, name_of
+
+_TAKEN = {
+    "env": "Name the environment with env.external.env_name",
+    "seed": "Set train.seeds",
+    "device": "Set train.device",
+    "verbose": "SB3's logs go to the run's metrics",
+    "tensorboard_log": "SB3's logs go to the run's metrics, and to its tracker",
+    "monitor_wrapper": "rlx keeps the episodes' statistics",
+    "_init_setup_model": "rlx builds the model",
+}
+_MADE: dict[str, Any] = {
+    kind.__name__: kind for kind in (NormalActionNoise, OrnsteinUhlenbeckActionNoise, LinearSchedule)
+}
+"""What `{class: NAME, ...}` may make. A run's folder must not be able to name just any call."""
+_POLICY = ("policy", "policy_kwargs")
+_POLICY_PARTS = (torch.nn.Module, torch.optim.Optimizer)
+_SCALARS = (bool, int, float, type(None))
+_KEY = "hp.arguments."
+
+
+def parameters(algorithm: type) -> dict[str, Any]:
+    """Each one's annotation, with those that `**kwargs` passes on."""
+    found: dict[str, Any] = {}
+    for owner in (owner for owner in algorithm.__mro__[:-1] if "__init__" in vars(owner)):
+        _, *own = inspect.signature(vars(owner)["__init__"]).parameters.values()
+        found = {p.name: p.annotation for p in own if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)} | found
+        if not any(p.kind is p.VAR_KEYWORD for p in own):
+            break
+    return found
+
+
+def check(algorithm: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """With each number in its parameter's type. SB3 itself would meet a wrong one only in mid-run."""
+    known, found = parameters(algorithm), dict(arguments)
+    for name, value in arguments.items():
+        if name in _TAKEN:
+            raise ConfigError(f"SB3's argument {name} cannot be given. {_TAKEN[name]}.")
+        if name not in known:
+            raise ConfigError(f"{algorithm.__name__} has no argument {name}. {suggest(name, known.keys() - _TAKEN)}")
+        options = typing.get_args(known[name]) or (known[name],)
+        scalars = [option for option in options if option in _SCALARS]
+        if scalars and type(value) not in options and not _is_reference(value):
+            open_to_others = len(scalars) < len(options) and not isinstance(value, (*_SCALARS, str))
+            if scalars != [type(None)] and not open_to_others:
+                found[name] = checked(_KEY + name, functools.reduce(operator.or_, scalars), value)
+    return found
+
+
+def to_plain(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A class becomes its name. Another object becomes a `<description>`, which tells one run from another."""
+
+    def plain(key: str, value: Any, of_policy: bool) -> Any:
+        if isinstance(value, Mapping):
+            return {name: plain(f"{key}.{name}", item, of_policy) for name, item in value.items()}
+        if isinstance(value := plain_value(value), list):
+            return [plain(key, item, of_policy) for item in value]
+        if isinstance(value, (*_SCALARS, str)):
+            return value
+        if of_policy:
+            return name_of(key, _policy_part(key, value))
+        return f"{value.__module__}:{value.__qualname__}" if isinstance(value, type) else _describe(value)
+
+    return {name: plain(_KEY + name, value, name in _POLICY) for name, value in arguments.items()}
+
+
+def _describe(value: Any) -> str:
+    if callable(value) and not isinstance(value, ActionNoise):
+        schedule = copy.deepcopy(value)
+        return f"<schedule {', '.join(f'{schedule(left / 10):.6g}' for left in range(10, -1, -1))}>"
+    parts = {name.lstrip("_"): plain_value(part) for name, part in getattr(value, "__dict__", {}).items()}
+    shown = [
+        f"{name}={_describe(part) if isinstance(part, ActionNoise) else part}"
+        for name, part in parts.items()
+        if _is_plain(part) or isinstance(part, ActionNoise)
+    ]
+    return f"<{' '.join([type(value).__name__, *shown])}>"
+
+
+def for_policy(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a config's that are enough to act: no schedule, noise or buffer of the user's is loaded."""
+    return {name: value for name, value in arguments.items() if name in _POLICY or _is_plain(value)}
+
+
+def to_objects(arguments: Mapping[str, Any], action_shape: tuple[int, ...]) -> dict[str, Any]:
+    """As SB3 takes them. They are copies, because it changes what it is given."""
+
+    def made(key: str, value: Any, of_policy: bool) -> Any:
+        if isinstance(value, Mapping) and "class" in value and not of_policy:
+            return _instance(key, value, action_shape)
+        if isinstance(value, Mapping):
+            return {name: made(f"{key}.{name}", item, of_policy) for name, item in value.items()}
+        if isinstance(value, list):
+            return [made(key, item, of_policy) for item in value]
+        if not _is_reference(value):
+            return copy.deepcopy(value)
+        if value.startswith("<"):
+            raise ConfigError(f"{key} was an object, given in Python. Pass the strategy to rlx.train_online again.")
+        return _policy_part(key, find(key, value)) if of_policy else find(key, value)
+
+    found = {name: made(_KEY + name, value, name in _POLICY) for name, value in arguments.items()}
+    return found | {name: tuple(found[name]) for name in ["train_freq"] if isinstance(found.get(name), list)}
+
+
+def _instance(key: str, given: Mapping[str, Any], action_shape: tuple[int, ...]) -> Any:
+    own = dict(given)
+    if (kind := _MADE.get(str(own.pop("class")))) is None:
+        raise ConfigError(f"{key}.class is {given['class']}, but must be one of {', '.join(_MADE)}.")
+    try:
+        if kind is LinearSchedule:
+            return kind(**{"end_fraction": 1.0, **{name: float(value) for name, value in own.items()}})
+        own = {"mean": 0, **own}
+        return kind(**own | {k: np.full(action_shape, own[k], float) for k in own.keys() & {"mean", "sigma"}})
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"{key} does not make a {kind.__name__}: {error}.") from error
+
+
+def _policy_part(key: str, value: Any) -> type:
+    if not (isinstance(value, type) and issubclass(value, _POLICY_PARTS)):
+        raise ConfigError(f"{key} must be plain data, or the class of a torch module or optimiser, but is {value!r}.")
+    return value
+
+
+def _is_reference(value: Any) -> bool:
+    return isinstance(value, str) and (":" in value or value.startswith("<"))
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(map(_is_plain, value))
+    return isinstance(value, (*_SCALARS, str)) and not _is_reference(value)

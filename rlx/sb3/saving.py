@@ -1,0 +1,96 @@
+"""An SB3 model's state as tensors, where its own `save` would pickle. Each leads with a member axis of 1."""
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlx.evaluation.policies import ONLINE
+from rlx.sb3.arguments import parameters
+
+_NUMBER = "#"
+"""Ends the name of a Python number."""
+
+
+def policy_state(policy: Any) -> dict[str, Tensor]:
+    return {key: tensor[None] for key, tensor in policy.state_dict(prefix="policy.").items()}
+
+
+def parts(model: Any) -> dict[str, Any]:
+    """The optimisers, modules and tensors that it says it has besides its policy."""
+    names = [name for group in model._get_torch_save_params() for name in group if name != "policy"]
+    return {name: operator.attrgetter(name)(model) for name in names}
+
+
+def pack(prefix: str, values: Mapping[str, Any]) -> dict[str, Tensor]:
+    """The tensors, arrays and numbers among the values."""
+    packed = {}
+    for name, value in values.items():
+        if isinstance(value, Tensor | np.ndarray):
+            packed[f"{ONLINE}{prefix}/{name}"] = torch.as_tensor(value).detach()[None]
+        elif isinstance(value, int | float):
+            packed[f"{ONLINE}{prefix}/{name}{_NUMBER}"] = torch.from_numpy(np.array([value]))
+    return packed
+
+
+def unpack(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Any]:
+    start = f"{ONLINE}{prefix}/"
+    return {
+        key.removeprefix(start).removesuffix(_NUMBER): value.item() if key.endswith(_NUMBER) else value[0].clone()
+        for key, value in state.items()
+        if key.startswith(start)
+    }
+
+
+def model_state(model: Any) -> dict[str, Tensor]:
+    """Its counters are the numbers that it holds and that are not its arguments."""
+    skipped = {*parameters(type(model)), "start_time", "_num_timesteps_at_start"}
+    counters = {k: v for k, v in vars(model).items() if isinstance(v, int | float) and k not in skipped}
+    state = policy_state(model.policy) | pack("counters", counters)
+    for name, part in parts(model).items():
+        if isinstance(part, torch.optim.Optimizer):
+            by_weight = part.state_dict()["state"].items()
+            state |= pack(name, {f"{index}.{key}": v for index, own in by_weight for key, v in own.items()})
+        else:
+            state |= pack(name, part.state_dict() if isinstance(part, torch.nn.Module) else {"value": part})
+    return state
+
+
+def load_model(model: Any, state: Mapping[str, Tensor]) -> None:
+    for key, tensor in policy_state(model.policy).items():
+        tensor.copy_(state[key])
+    vars(model).update(unpack("counters", state))
+    for name, part in parts(model).items():
+        saved = unpack(name, state)
+        if isinstance(part, torch.optim.Optimizer):
+            by_weight: dict[int, dict[str, Any]] = {}
+            for key, value in saved.items():
+                index, _, own = key.partition(".")
+                by_weight.setdefault(int(index), {})[own] = value
+            part.load_state_dict({**part.state_dict(), "state": by_weight})
+        elif isinstance(part, torch.nn.Module):
+            part.load_state_dict(saved)
+        elif part is not None:
+            part.data.copy_(saved["value"])
+
+
+def buffer_state(buffer: Any, rows: int) -> dict[str, Tensor]:
+    """Of its arrays that have a row for each step, only the first rows."""
+    arrays = {
+        name: value[:rows] if value.shape[:2] == (buffer.buffer_size, buffer.n_envs) else value
+        for name, value in vars(buffer).items()
+        if isinstance(value, np.ndarray)
+    }
+    return pack("buffer", {**arrays, "pos": buffer.pos, "full": buffer.full})
+
+
+def load_buffer(buffer: Any, state: Mapping[str, Tensor]) -> None:
+    buffer.reset()
+    for name, value in unpack("buffer", state).items():
+        if isinstance(value, Tensor):
+            getattr(buffer, name)[: len(value)] = value.numpy()
+        else:
+            setattr(buffer, name, value)
