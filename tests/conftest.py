@@ -9,7 +9,15 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.helpers import pendulum_arrays, write_hdf5
+from rlx.algorithms import registry
+from tests.helpers import pendulum_arrays, random_episodes, write_hdf5
+
+FORMS = [
+    (name, discrete)
+    for name in registry.names()
+    for discrete, form in registry.forms(name).items()
+    if form.__module__.startswith("rlx.") and form.learns_offline
+]
 
 HOME = Path(tempfile.mkdtemp(prefix="rlx-"))  # short, because Ray's socket paths are limited
 # Ray asks cloud metadata addresses which cloud it is on, unless this file exists.
@@ -67,3 +75,15 @@ def shared_data():
 def pendulum(tmp_path_factory):
     """Ten random episodes of Pendulum-v1, in D4RL's layout."""
     return write_hdf5(tmp_path_factory.mktemp("data") / "pendulum.hdf5", **pendulum_arrays(10))
+
+
+@pytest.fixture(scope="session")
+def cartpole(tmp_path_factory):
+    return write_hdf5(tmp_path_factory.mktemp("data") / "cartpole.hdf5", **random_episodes("CartPole-v1", 40))
+
+
+@pytest.fixture(params=FORMS, ids=lambda form: f"{form[0]}{'-discrete' * form[1]}")
+def case(request, pendulum, cartpole):
+    """An algorithm's name, and data that it can take."""
+    name, discrete = request.param
+    return name, cartpole if discrete else pendulum

@@ -20,32 +20,11 @@ from tests.helpers import (
     end_group,
     flags,
     make_trainer,
-    random_episodes,
     small,
     spawn,
     wait_for,
     weights,
-    write_hdf5,
 )
-
-FORMS = [
-    (name, discrete)
-    for name in registry.names()
-    for discrete, form in registry.forms(name).items()
-    if form.__module__.startswith("rlx.") and form.learns_offline
-]
-
-
-@pytest.fixture(scope="module")
-def cartpole(tmp_path_factory):
-    return write_hdf5(tmp_path_factory.mktemp("data") / "cartpole.hdf5", **random_episodes("CartPole-v1", 40))
-
-
-@pytest.fixture(params=FORMS, ids=lambda form: f"{form[0]}{'-discrete' * form[1]}")
-def case(request, pendulum, cartpole):
-    """An algorithm's name, and data that it can take."""
-    name, discrete = request.param
-    return name, cartpole if discrete else pendulum
 
 
 def member_state(trainer, member):

@@ -109,7 +109,7 @@ class DMIL(Algorithm):
             self.buffer.add({"observations": observations, "actions": actions, "successors": successors})
 
     def update(self, batch: Batch) -> Metrics:
-        if batch.step < self._model_steps:
+        if batch.before(self._model_steps):
             of_model = gaussian_log_densities(batch.successors, *self._predict(batch.observations, batch.actions))
             model_loss = -(of_model.mean(dim=1) * batch.successor_known).mean(dim=1)
             self.model_optimizer.step(model_loss)

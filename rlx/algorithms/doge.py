@@ -82,7 +82,7 @@ class DOGE(Algorithm):
     def update(self, batch: Batch) -> Metrics:
         td3, observations = self.learner, batch.observations
         metrics = td3.fit_critics(batch, td3.next_step(batch)[1])
-        if batch.step < self._steps:
+        if batch.before(self._steps):
             probes = 1.5 * batch.noise["probes"]
             loss = distance_loss(self.distance.at_many(observations, probes).squeeze(1), probes, batch.actions)
             self.distance_optimizer.step(loss)

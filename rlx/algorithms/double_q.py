@@ -43,6 +43,6 @@ class DoubleQLearner(Stateful):
         self.optimizer.step(loss)
         if self._interval is None:
             self.target_critic.track(self.critic, self._target_rate)
-        elif (batch.step + 1) % self._interval == 0:
+        elif batch.every(self._interval):
             self.target_critic.flat.copy_(self.critic.flat)
         return {"critic_loss": loss, "q_target": target.mean(dim=1)}

@@ -67,7 +67,7 @@ class TD3Learner(Stateful):
         return {"critic_loss": loss, "q_target": target.mean(dim=1)}
 
     def actor_is_due(self, batch: Batch) -> bool:
-        return (batch.step + 1) % self._interval == 0
+        return batch.every(self._interval)
 
     def first_q(self, observations: Tensor, actions: Tensor) -> Tensor:
         return self._first_critic(observations, actions).squeeze(1)

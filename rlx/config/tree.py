@@ -83,6 +83,8 @@ class TrainSettings:
     """A run whose weights, optimisers and units this one starts with (`--from`)."""
     device: str = "auto"
     """auto, cpu, cuda or cuda:N."""
+    cuda_graphs: bool = False
+    """Keep the dataset on the GPU, and replay the agent's updates as CUDA graphs. It has never been run on one."""
     threads: Count = 1
     """CPU threads for updates. More are faster for large networks, and may change the last bits."""
     summary_freq: Count = 1000

@@ -1,6 +1,8 @@
 """Batches for every member, gathered a block of updates at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ from rlx.core.settings import PerMember
 from rlx.core.streams import BLOCK, Noise, stream
 from rlx.data.dataset import Dataset
 from rlx.data.fields import Fields
+from rlx.data.resident import Resident
 from rlx.data.units import Units
 
 
@@ -19,7 +22,7 @@ class Batch:
     """One update's data, in scaled units. It has the fields that the algorithm asked for."""
 
     step: int
-    """How many updates came before this one."""
+    """How many updates came before this one. A CUDA graph can follow `every` and `before`, but not this."""
     progress: Tensor
     """`step` as a share of the run: a scalar."""
     noise: dict[str, Tensor]
@@ -59,6 +62,17 @@ class Batch:
 
     def __init__(self, **fields: Any) -> None:
         self.__dict__.update(fields)
+
+    def every(self, interval: int) -> bool:
+        """Whether this is the last update of an interval."""
+        return self._answer(lambda step: (step + 1) % interval == 0)
+
+    def before(self, count: int) -> bool:
+        """Whether this is among the first so many updates."""
+        return self._answer(lambda step: step < count)
+
+    def _answer(self, question: Callable[[int], bool]) -> bool:
+        return question(self.step)
 
     if TYPE_CHECKING:  # an on-policy algorithm names the fields of its own examples
 
@@ -112,6 +126,19 @@ class Sampler:
         self._total_steps = total_steps
         self._first_block = -(-earlier_steps // BLOCK)
         self._block: tuple[int, list[Batch]] = (-1, [])
+        self._resident: Resident | None = None
+        self._map: Callable[..., Any] = map
+
+    def move_to_device(self, most_bytes: int) -> bool:
+        """Keep the data on the device if it fits, and say whether it did. Batches are the same either way."""
+        assert self._source
+        # One core draws random numbers more slowly than a GPU uses them.
+        self._map = ThreadPoolExecutor().map
+        resident = Resident(self._fields, self._source.fields, self._members.device)
+        if resident.nbytes <= most_bytes:
+            resident.load()
+            self._resident = resident
+        return self._resident is not None
 
     def batch(self, step: int) -> Batch:
         block, offset = divmod(step, BLOCK)
@@ -121,14 +148,14 @@ class Sampler:
         return self._block[1][offset]
 
     def _draw(self, block: int) -> list[Batch]:
-        seeds, size, number = self._members.seeds, self._batch_size, self._first_block + block
+        number, size = self._first_block + block, self._batch_size
         fields = self._gather(self._source, number) if self._source else {}
         noise = {
-            name: self._on_device(np.stack([spec.draw(stream(s, f"noise/{name}", number), size) for s in seeds], 1))
+            name: self._on_device(self._drawn(f"noise/{name}", number, partial(spec.draw, batch_size=size))).unbind()
             for name, spec in self._noise.items()
         }
         steps = np.arange(block * BLOCK, (block + 1) * BLOCK)
-        fields["progress"] = self._on_device((steps / self._total_steps).astype(np.float32))
+        fields["progress"] = self._on_device((steps / self._total_steps).astype(np.float32)).unbind()
         return [
             Batch(
                 step=int(step),
@@ -140,13 +167,21 @@ class Sampler:
 
     def _gather(self, source: Source, number: int) -> dict[str, tuple[Tensor, ...]]:
         count, size = len(source.dataset if source.rows is None else source.rows), self._batch_size
-        rows = np.stack(
-            [stream(s, "batch", number).integers(count, size=(BLOCK, size)) for s in self._members.seeds], 1
-        )
+        rows = self._drawn("batch", number, lambda generator: generator.integers(count, size=(BLOCK, size)))
         if self._resamples > 1:
             rows = bootstrapped(rows, np.arange(size) * self._resamples // size, count)
         rows = rows if source.rows is None else source.rows[rows]
-        return {name: self._on_device(self._fields.gather(name, rows)) for name in source.fields}
+        if resident := self._resident:
+            places = self._on_device(rows)
+            return {name: resident.gather(name, places).contiguous().unbind() for name in source.fields}
+        return {name: self._on_device(self._fields.gather(name, rows)).unbind() for name in source.fields}
 
-    def _on_device(self, block: np.ndarray) -> tuple[Tensor, ...]:
-        return torch.from_numpy(block).to(self._members.device).contiguous().unbind()
+    def _drawn(self, name: str, number: int, draw: Callable[[np.random.Generator], np.ndarray]) -> np.ndarray:
+        """[step, member, ...]."""
+        return np.stack(list(self._map(lambda seed: draw(stream(seed, name, number)), self._members.seeds)), axis=1)
+
+    def _on_device(self, block: np.ndarray) -> Tensor:
+        tensor, device = torch.from_numpy(block), self._members.device
+        if device.type == "cuda":  # a copy from pageable memory would wait for the updates before it
+            tensor = tensor.pin_memory()
+        return tensor.to(device, non_blocking=True).contiguous()

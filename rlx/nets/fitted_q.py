@@ -83,6 +83,6 @@ class Backups(Stateful):
         # The rate falls over the second half, so that the estimate is not one noisy iterate.
         self.optimizer.step(loss, rate_scale=(2 - 2 * batch.progress).clamp(max=1))
         for member, interval in enumerate(self._intervals):
-            if (batch.step + 1) % interval == 0:
+            if batch.every(interval):
                 self.target.flat[member].lerp_(q.critics.flat[member], self._update_rate)
         return loss

@@ -144,6 +144,7 @@ def _check_settings(config: Config, dataset: Dataset | None) -> None:
         for key in ("ewc", "replay")
         if key in _changed(online, OnlineSettings) and key not in online.plugins
     ]
+    idle += ["train.cuda_graphs"] if config.train.cuda_graphs else []
     idle += ["online.task_per"] if online.task_per != "epoch" and not online.tasks else []
     if form.strategy != "off_policy":
         idle += [*(f"online.{key}" for key in _changed(online, BufferSettings)), *(["data.path"] if dataset else [])]

@@ -2,14 +2,16 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from rlx.algorithms.base import Algorithm
+import torch
+
+from rlx.algorithms.base import Algorithm, Metrics
 from rlx.config.tree import TrainSettings
 from rlx.core.cpu import threads, updating
 from rlx.core.members import Members
 from rlx.core.streams import BLOCK
-from rlx.data.sampling import Sampler
+from rlx.data.sampling import Batch, Sampler
 from rlx.phases.base import Phase
 from rlx.training.loop import Loop
 
@@ -47,12 +49,18 @@ class BatchLoop(Loop):
 
     def _update(self, until: int) -> None:
         self._require_whole()
-        sampler, started, updates = self._sampler, time.perf_counter(), []
+        sampler, started = self._sampler, time.perf_counter()
         self.torn = True
         with threads(self.settings.threads), updating():
-            for step in range(self.step, until):
-                self.learner.between_updates(step)
-                updates.append(self.learner.update(sampler.batch(step)))
-            self._add_up(updates)
+            self._add_up(self._learn([sampler.batch(step) for step in range(self.step, until)]))
         self.step, self.torn = until, False
+        if self.members.device.type == "cuda" and self.due(self.settings.summary_freq):
+            torch.cuda.synchronize(self.members.device)  # so that the time covers the work that is still queued
         self.seconds += time.perf_counter() - started
+
+    def _learn(self, batches: Sequence[Batch]) -> list[Metrics]:
+        metrics = []
+        for batch in batches:
+            self.learner.between_updates(batch.step)
+            metrics.append(self.learner.update(batch))
+        return metrics

@@ -27,6 +27,7 @@ from rlx.training.trainer import Trainer
 
 def _throwaway(config: Config, problem: Problem, dataset: Dataset, device: torch.device) -> Trainer:
     """It has no rollouts, and takes its phases' models untrained."""
+    config = config.replace({"train.cuda_graphs": False})
     trainer = Trainer(config, problem, lambda: dataset, device=device)
     trainer.rollouts, trainer.phases = None, PhaseStore(trainer.supply, {}, None)
     return trainer

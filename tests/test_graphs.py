@@ -1,0 +1,104 @@
+"""The GPU path. On a CPU, a graph is a list of torch's operations, run again on the same memory, with no Python."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import rlx
+from rlx.algorithms.bc import BC
+from rlx.data.sampling import Sampler, Source
+from rlx.training.graphs import Replayer
+from tests.helpers import make_trainer, refused
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+LONGER = {"train.seeds": [0, 1], "train.total_train_steps": 45, "train.device": "cpu"}
+FIELDS = (
+    "observations", "actions", "rewards", "next_observations", "discounts", "next_actions", "next_action_known",
+    "successors", "successor_known", "past_actions", "terminals", "returns", "endless_returns",
+)  # fmt: skip
+
+
+class Recording(TorchDispatchMode):
+    """It refuses what a capture would: a value read by the host, a shape that depends on one, or the host's data."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        masked = operation is torch.ops.aten.index.Tensor and any(
+            i is not None and i.dtype == torch.bool for i in args[1]
+        )
+        varying = torch.Tag.dynamic_output_shape in operation.tags and operation is not torch.ops.aten.index.Tensor
+        assert not (masked or varying), f"the shape of {operation} depends on values"
+        assert torch.Tag.data_dependent_output not in operation.tags, f"{operation} reads a value on the host"
+        assert torch.Tag.nondeterministic_seeded not in operation.tags, f"{operation} has a generator of its own"
+        assert operation is not torch.ops.aten.lift_fresh.default, "a tensor is made from the host's data"
+        result = operation(*args, **(kwargs or {}))
+        if not operation.is_view:
+            self.calls.append((operation, args, kwargs or {}, result))
+        return result
+
+
+def capture(work):
+    with Recording() as recording:
+        outputs = work()
+
+    @torch.no_grad()
+    def replay():
+        capture.replays += 1
+        for operation, args, kwargs, result in recording.calls:
+            for old, new in zip(tree_leaves(result), tree_leaves(operation(*args, **kwargs)), strict=True):
+                if old is not new:
+                    old.copy_(new)
+        return outputs
+
+    return outputs, replay
+
+
+def replaying(*arguments):
+    trainer = make_trainer(*arguments)
+    trainer.replayer, capture.replays = Replayer(trainer.policy.algorithm, capture), 0
+    return trainer
+
+
+def test_no_update_reads_the_host_or_changes_a_shape_and_its_replay_gives_the_same_weights(case):
+    own = {"hp.target_update_interval": 19} if "target_update_interval" in vars(make_trainer(*case).config.hp) else {}
+    plain, replayed = make_trainer(*case, {**LONGER, **own}), replaying(*case, {**LONGER, **own})
+    plain.run()
+    replayed.run()
+    assert capture.replays or plain.policy.algorithm.plans
+    assert_close(replayed.policy.algorithm.state(), plain.policy.algorithm.state(), atol=0, rtol=0)
+    assert replayed.row(1) | {"time": 0} == plain.row(1) | {"time": 0}
+
+
+def test_an_update_that_reads_the_step_is_refused(pendulum, monkeypatch):
+    monkeypatch.setattr(BC, "update", lambda _, batch: batch.step)
+    with pytest.raises(rlx.UserError, match=r"bc reads batch\.step"):
+        replaying("bc", pendulum, LONGER).run()
+
+
+def test_graphs_are_refused_without_a_gpu(pendulum):
+    assert "needs a GPU" in refused("train", "bc", pendulum, "--train.cuda_graphs=true", "--train.device=cpu")
+
+
+@pytest.mark.parametrize("most_bytes", [10**9, 100])
+def test_batches_are_the_same_from_the_device_as_when_streamed(pendulum, most_bytes):
+    trainer = make_trainer("iql", pendulum, {"train.seeds": [0, 1, 2], "data.history": 2, "data.held_out": 0.2})
+    supply = trainer.supply
+    source = Source(supply.dataset, trainer.problem.units, supply.split.training, FIELDS, (0.9, 0.5, 0.9), n_step=3)
+    streamed, moved = (Sampler(source, trainer.members, noise={}, batch_size=16) for _ in range(2))
+    assert moved.move_to_device(most_bytes) == (most_bytes > 100)
+    assert_close(vars(moved.batch(40)), vars(streamed.batch(40)), atol=0, rtol=0)
+
+
+@needs_gpu
+def test_real_graphs_give_the_weights_of_plain_updates(case):
+    plain, replayed = (
+        make_trainer(*case, {**LONGER, "train.device": "cuda", "train.cuda_graphs": graphs}) for graphs in (False, True)
+    )
+    plain.run()
+    replayed.run()
+    assert_close(replayed.policy.algorithm.state(), plain.policy.algorithm.state(), atol=1e-5, rtol=1e-3)
