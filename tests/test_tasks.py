@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rlx
-from rlx.online import Strategy, Timestep, make_env
+from rlx.online import Plugin, Strategy, Timestep, make_env
 from tests.helpers import ROOT, cli
 
 QUIET = {"tracking.enabled": False, "eval.n_eval_episodes": 2}
@@ -169,16 +169,27 @@ def test_sampled_tasks_are_seeded_and_a_simulators_fault_stays_out_of_the_evalua
 def test_the_example_trains_sac_with_the_users_velocity(monkeypatch):
     file, real = ROOT / "examples/target_velocity.py", rlx.train_online
     assert len(file.read_text().splitlines()) < 20
-    brief = {
-        **QUIET,
-        "online.budget": 120,
-        "online.epoch": 40,
-        "online.warmup_steps": 100,
-        "eval.max_episode_steps": 10,
-    }
-    monkeypatch.setattr(rlx, "train_online", lambda name, env, own, **more: real(name, env, own | brief, **more))
+    brief = {**QUIET, "online.budget": 120, "online.epoch": 40, "online.warmup_steps": 100}
+    brief |= {"eval.max_episode_steps": 10}
+
+    class Rewards(Plugin):
+        def after_step(self, batch):
+            # A reward is -|speed - target| less the control cost.
+            gaps.append(-batch.rewards - 0.05 * np.square(batch.actions).sum(axis=1))
+
+    def train(name, env, own, **more):
+        """The example's own function, times 100, so that the cheetah's speed is small beside it."""
+        chosen = own["online"]["tasks"]
+        own["online"]["tasks"] = lambda epoch: {"velocity": 100 * chosen(epoch)["velocity"]}
+        return real(name, env, own | brief, plugins=[Rewards()], **more)
+
+    gaps = []
+    monkeypatch.setattr(rlx, "train_online", train)
     example = runpy.run_path(file, run_name="__main__")
-    run = example["run"]
-    assert list(history(run, "task/velocity").values()) == [example["choose_task"](n)["velocity"] for n in range(3)]
-    scores = [cli("evaluate", run.run_dir, "--json", f"--env.external.task.velocity={v}").json for v in (50, 100)]
-    assert [own["members"][0]["value"] for own in scores] == pytest.approx([-500, -1000], abs=30)
+    run, targets = example["run"], np.array([100 * example["choose_task"](n)["velocity"] for n in range(3)])
+    assert len(set(targets)) == 3
+    np.testing.assert_allclose(gaps, np.repeat(targets, 40).reshape(60, 2), atol=3)  # a column for each worker
+    np.testing.assert_allclose(list(history(run, "eval/return_mean").values()), -10 * targets, atol=15)
+    assert cli("evaluate", run.run_dir, "--json").json["members"][0]["value"] == pytest.approx(run.score, rel=1e-4)
+    other = cli("evaluate", run.run_dir, "--json", "--env.external.task.velocity=200").json
+    assert other["members"][0]["value"] == pytest.approx(-2000, abs=30)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -67,7 +68,7 @@ class Rollout:
 
         kind = functools.partial(vector.AsyncVectorEnv, context="forkserver") if workers else vector.SyncVectorEnv
         makers = [
-            functools.partial(_in_worker, plan, imports) if workers else functools.partial(flat_env, plan)
+            functools.partial(_in_worker, plan, imports, os.getpid()) if workers else functools.partial(flat_env, plan)
         ] * count
         self.envs: Any = kind(makers, autoreset_mode=vector.AutoresetMode.DISABLED)
         self._tasks = list(self.envs.get_attr("task")) if plan.has_tasks else []
@@ -120,12 +121,13 @@ class Rollout:
         self.envs.close()
 
 
-def _in_worker(plan: EnvPlan, imports: Sequence[str]) -> Any:
+def _in_worker(plan: EnvPlan, imports: Sequence[str], trainer: int) -> Any:
     import signal
 
     from rlx.core.imports import load_module
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is the trainer's to handle
+    if os.getpid() != trainer:  # Gymnasium also makes one in the trainer's process, to read its spaces
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is the trainer's to handle
     for module in imports:
         load_module(module, "imports")
     return flat_env(plan)
