@@ -29,7 +29,8 @@ def register(algorithm: A) -> A:
 
 
 def names() -> list[str]:
-    return sorted(_FORMS)
+    """Those that a user can choose, which leaves out the stand-in for a strategy object."""
+    return sorted(name for name in _FORMS if main_form(name).strategy != "given")
 
 
 def refuse_absent(name: str) -> None:
@@ -37,13 +38,18 @@ def refuse_absent(name: str) -> None:
         raise ConfigError(f"D2C names {name.upper()}, but neither it nor rlx has it. The nearest choice is {nearest}.")
 
 
-def forms(name: str) -> dict[bool, type[Algorithm]]:
-    if name not in _FORMS:
+def require(name: str) -> None:
+    if name not in names():
         refuse_absent(name)
         raise ConfigError(
-            f"There is no algorithm {name!r}. {suggest(name, _FORMS)} The algorithms are {', '.join(names())}; "
+            f"There is no algorithm {name!r}. {suggest(name, names())} The algorithms are {', '.join(names())}; "
             "list the module of your own under `imports`."
         )
+
+
+def forms(name: str) -> dict[bool, type[Algorithm]]:
+    if name not in _FORMS:
+        require(name)
     return _FORMS[name]
 
 
@@ -55,8 +61,10 @@ def main_form(name: str) -> type[Algorithm]:
 def algorithm_class(name: str, *, discrete: bool) -> type[Algorithm]:
     """The form of an algorithm that takes the data's kind of actions."""
     if discrete not in forms(name):
-        able = [other for other in names() if discrete in _FORMS[other]]
-        kind = "discrete" if discrete else "continuous"
+        offline = main_form(name).learns_offline
+        fitting = [form for other in names() if (form := _FORMS[other].get(discrete))]
+        able = [form.name for form in fitting if (form.learns_offline if offline else form.strategy)]
+        kind, source = "discrete" if discrete else "continuous", "data" if offline else "environment"
         others = f"These can: {', '.join(able)}." if able else "No registered algorithm can."
-        raise ConfigError(f"The data's actions are {kind}, which {name} cannot take. {others}")
+        raise ConfigError(f"The {source}'s actions are {kind}, which {name} cannot take. {others}")
     return _FORMS[name][discrete]

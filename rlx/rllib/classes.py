@@ -15,6 +15,7 @@ from rlx.rllib.config import RlxConfig
 @functools.cache
 def algorithm_class(name: str) -> type[RlxAlgorithm]:
     """The `Algorithm` subclass for a registered name. Its `get_default_config()` is the config."""
+    registry.require(name)
     engines = tuple(form for _, form in sorted(registry.forms(name).items()))
     home, title = engines[0].__module__, engines[0].__name__
     built_in = home.startswith("rlx.")
