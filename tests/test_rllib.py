@@ -11,10 +11,11 @@ import torch
 from ray import tune
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module import RLModule
 
 import rlx
-from rlx.rllib import IQL, IQLConfig, register_with_tune
+from rlx.rllib import IQL, IQLConfig, SACConfig, register_with_tune, with_tasks
 from tests.helpers import pendulum_arrays, weights, write_hdf5
 
 
@@ -158,3 +159,67 @@ def test_a_remote_learner_and_a_remote_env_runner(cluster, config):
     assert weights(remote.save_to_path("a")) == weights(local.save_to_path("b"))
     remote.restore_from_path("b")
     remote.stop()
+
+
+def cheetah_ppo(runners):
+    """Its episodes last 5 steps, in which the cheetah hardly moves, so each reward is about minus the target."""
+    config = PPOConfig().environment("rlx/HalfCheetahVel-v0", env_config={"max_episode_steps": 5})
+    config.env_runners(num_env_runners=runners, num_envs_per_env_runner=2, num_cpus_per_env_runner=0.5)
+    config.training(train_batch_size_per_learner=20, minibatch_size=20, num_epochs=1)
+    config.evaluation(evaluation_num_env_runners=runners, evaluation_interval=1, evaluation_duration=2)
+    return config.rl_module(model_config={"fcnet_hiddens": [8]}).reporting(metrics_num_episodes_for_smoothing=1)
+
+
+def targets(result):
+    """The lowest and the highest that the returns show, in hundreds."""
+    return [round(-result["env_runners"][f"episode_return_{side}"] / 500) for side in ("max", "min")]
+
+
+@pytest.mark.slow
+def test_each_epochs_task_reaches_rllibs_remote_env_runners_without_new_environments(cluster):
+    def made(algorithm):
+        groups = (algorithm.env_runner_group, algorithm.eval_env_runner_group)
+        return [group.foreach_env_runner(lambda own: id(own.env), local_env_runner=False) for group in groups]
+
+    config = with_tasks(cheetah_ppo(1), lambda epoch: {"velocity": 100 * (epoch + 1)}, observe_task=True)
+    algorithm = config.build_algo()
+    before = made(algorithm)
+    for target in (1, 2, 3):
+        result = algorithm.train()
+        assert targets(result) == targets(result["evaluation"]) == [target, target]
+        assert result["task"] == {"velocity": 100 * target}
+    assert targets(algorithm.evaluate()) == [3, 3]
+    assert made(algorithm) == before
+    saved = algorithm.save_to_path(str(Path("saved").absolute()))
+    algorithm.stop()
+
+    local = with_tasks(cheetah_ppo(0), [{"velocity": 100 * n} for n in (5, 6, 7, 8)], observe_task=True).build_algo()
+    local.restore_from_path(saved)
+    assert targets(local.train()["evaluation"]) == [8, 8]
+    local.stop()
+
+
+@pytest.mark.slow
+def test_tasks_change_by_episode_in_rllibs_env_runners(cluster, caplog):
+    algorithm = with_tasks(cheetah_ppo(0), [{"velocity": 100}, {"velocity": 300}], per="episode").build_algo()
+    episodes = algorithm.env_runner.sample(num_episodes=6)
+    assert [round(-episode.get_return() / 500) for episode in episodes] == [1, 1, 3, 3, 1, 1]
+    assert "cannot see it" in caplog.text
+    algorithm.stop()
+    with pytest.raises(rlx.UserError, match="Did you mean velocity"):
+        with_tasks(cheetah_ppo(0), [{"velocty": 1}])
+
+
+@pytest.mark.slow
+def test_an_online_algorithms_env_runners_evaluate_at_the_present_task(cluster):
+    online = {"budget": 20, "epoch": 10, "tasks": [{"velocity": 100}, {"velocity": 200}], "observe_task": True}
+    config = SACConfig().environment("rlx/HalfCheetahVel-v0")
+    config.training(
+        hidden_sizes=[8], updates_per_iteration=10, settings={"online": online, "eval.max_episode_steps": 5}
+    )
+    config.evaluation(evaluation_num_env_runners=1, evaluation_interval=1, evaluation_duration=2)
+    algorithm = config.reporting(metrics_num_episodes_for_smoothing=1).build_algo()
+    scores = [algorithm.train()["evaluation"] for _ in range(2)]
+    assert [targets(own) for own in scores] == [[1, 1], [2, 2]]
+    assert "members" not in scores[0]  # which rlx's own evaluator would give
+    algorithm.stop()

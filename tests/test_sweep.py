@@ -14,6 +14,7 @@ from tests.helpers import (
     PROBES,
     ROOT,
     SMALL,
+    SMALL_PHASES,
     cli,
     free_port,
     refused,
@@ -116,8 +117,10 @@ def test_trials_are_the_registered_classes_and_a_failed_one_costs_only_itself(ba
         "model.probe.hyper_params.fail": {"grid": [False, True]},
         "model.other_probe.hyper_params.learning_rate": {"grid": [1e-3, 1e-2, 3e38]},
     }
+    config |= {**SMALL_PHASES, "model.train_schedule": ["d", "agent"], "env.learned.train_steps": 8}
     done = shell("sweep", write_sweep("s.yaml", config, space=space, retries=1), "--json")
     assert done.status == 1
+    assert done.err.count("warning: The dynamics were still improving") == 1  # said in every trial
     assert done.err.count("starts again") == 1
     assert "Traceback" not in done.err
     assert [run["status"] for run in done.json["runs"]] == ["finished"] * 3 + ["failed", "diverged"]

@@ -5,8 +5,9 @@ Importing this package makes them known to Tune, as "rlx.iql" and so on.
 
 from rlx.algorithms import registry
 from rlx.rllib.classes import algorithm_class, register_with_tune
+from rlx.rllib.tasks import with_tasks
 
-__all__ = ["algorithm_class", "register_with_tune"]
+__all__ = ["algorithm_class", "register_with_tune", "with_tasks"]
 
 
 def __getattr__(attribute: str) -> type:

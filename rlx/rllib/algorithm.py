@@ -32,8 +32,9 @@ from rlx.data.loading import reopen_dataset
 from rlx.data.units import Units
 from rlx.envs.making import with_time_limit
 from rlx.jobs import AnyLoop
-from rlx.rllib.assignment import Assignment, save_if_unfinished
+from rlx.rllib.assignment import Assignment, kept_warnings, save_if_unfinished
 from rlx.rllib.config import RlxConfig
+from rlx.rllib.environment import PlannedEnv, send_tasks
 from rlx.rllib.learner import EngineLearner
 from rlx.rllib.reports import evaluation_report, training_report
 from rlx.training.preparing import announce
@@ -81,6 +82,7 @@ class RlxAlgorithm(Algorithm):
         config.policy_config = {"config": first.flat(), "units": dataclasses.asdict(self._problem.units)}
         if config.uses_env_runners:
             config.env = config.env or (self._problem.env and self._problem.env.id)
+            self._plan_env_runners(config)
         else:
             config.observation_space, config.action_space = _gymnasium_spaces(self._problem.units)
         super().__init__(config, **options)
@@ -102,10 +104,24 @@ class RlxAlgorithm(Algorithm):
         if not config.uses_env_runners:
             config.env, config.env_config = evaluation.env, evaluation.env_config
         env = evaluation.env
-        if env is None or (isinstance(env, str) and not _global_registry.contains(ENV_CREATOR, env)):
+        if env in (None, PlannedEnv) or (isinstance(env, str) and not _global_registry.contains(ENV_CREATOR, env)):
             return None
         creator, context = self._get_env_id_and_creator(env, config)[1], EnvContext(evaluation.env_config, 0)
         return lambda: with_time_limit(creator(context))
+
+    def _plan_env_runners(self, config: RlxConfig) -> None:
+        """Give them the run's own environment, with its task and time limit, unless the config names another."""
+        plan, evaluation = self._problem.env, config.get_evaluation_config_object()
+        own = evaluation.env is PlannedEnv or (evaluation.env, evaluation.env_config) == (config.env, config.env_config)
+        if plan and own:
+            planned = {"env": PlannedEnv, "env_config": {"rlx_plan": dataclasses.asdict(plan)}}
+            config.evaluation_config = {**(config.evaluation_config or {}), **planned}
+        plans = [dataclasses.replace(stage, task=None) for stage in self._problem.experiences]
+        if plans and not (own and plans.count(plans[0]) == len(plans)):
+            raise ConfigError(
+                "RLlib's EnvRunners score an online run in the one environment that it trains in, and only its task "
+                "may change. Leave this evaluation to rlx."
+            )
 
     @classmethod
     def default_resource_request(cls, config: Any) -> Any:
@@ -150,12 +166,14 @@ class RlxAlgorithm(Algorithm):
             updates = self.config.dataset_num_iters_per_learner or self.config.updates_per_iteration
             self._report = self._on_trainer(functools.partial(_train, updates=updates))
             return
-        try:
-            if not self._begun:
-                self._begin()
-            self._report = self._on_trainer(self._assignment.train_a_while)
-        except RlxError as error:  # trying again would not help
-            self._report, self._begun = {"done": True, "failure": str(error)}, False
+        with kept_warnings() as warnings:
+            try:
+                if not self._begun:
+                    self._begin()
+                self._report = self._on_trainer(self._assignment.train_a_while)
+            except RlxError as error:  # trying again would not help
+                self._report, self._begun = {"done": True, "failure": str(error)}, False
+        self._report["warnings"] = warnings
 
     def step(self) -> dict[str, Any]:
         result = super().step()
@@ -173,6 +191,8 @@ class RlxAlgorithm(Algorithm):
     def evaluate(self, parallel_train_future: Any = None) -> dict[str, Any]:
         """Score every member, or one policy through RLlib's EnvRunners if the config asks for them."""
         if self.eval_env_runner_group:
+            if self._problem.experiences and self._problem.experiences[0].has_tasks:
+                send_tasks(self.eval_env_runner_group, self._on_learner(lambda own: own.trainer.present_tasks()))  # type: ignore[union-attr]
             return super().evaluate(parallel_train_future)
         self._require_rollouts()
         self._call_back("on_evaluate_start")

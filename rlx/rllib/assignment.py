@@ -1,10 +1,12 @@
 """A trial's part in a sweep: which members it trains, and where they are kept."""
 
 import contextlib
+import logging
 import math
 import os
 import socket
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -81,6 +83,23 @@ class Assignment:
             milestone = min((step for step in self.milestones if step > trainer.step), default=None)
             trainer.run(milestone, stop=lambda: time.monotonic() > deadline)
         return {"step": trainer.step, "done": trainer.finished or trainer.step >= (self.until or math.inf)}
+
+
+@contextlib.contextmanager
+def kept_warnings() -> Iterator[list[str]]:
+    """Collects rlx's warnings for the driver, which does not see a worker's output."""
+    kept: list[str] = []
+
+    def keep(record: logging.LogRecord) -> bool:
+        if record.levelno == logging.WARNING:
+            kept.append(record.getMessage())
+        return True
+
+    logging.getLogger("rlx").addFilter(keep)
+    try:
+        yield kept
+    finally:
+        logging.getLogger("rlx").removeFilter(keep)
 
 
 def save_if_unfinished(trainer: AnyLoop) -> None:

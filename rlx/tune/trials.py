@@ -141,12 +141,17 @@ class Overseer(tune.Callback, tune.Stopper):
     def __init__(self, queue: TrialQueue, tick: Callable[[], None]) -> None:
         self._queue, self._tick = queue, tick
         self._drained = False
+        self._warned: set[str] = set()
 
     def __reduce__(self) -> Any:
         """Tune pickles its stopper with its own snapshot, which rlx never reads."""
         return tuple, ()
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        for warning in result.get("warnings", ()):
+            if warning not in self._warned:
+                self._warned.add(warning)
+                log.warning(warning)
         with self._queue.guarded():
             return self._queue.judge(trial_id, result) or self._queue.stopping()
         return True
