@@ -128,10 +128,11 @@ def train_online(
     strategy = algorithm if isinstance(algorithm, Strategy) else None
     keys |= {"online.tasks": _name_of(schedule)} if schedule else {}
     keys |= strategy.settings() if strategy else {"model.model_name": algorithm} if algorithm else {}
-    dataset = keys.pop("data.path") if keys.get("data.path") is not None else None
+    dataset = None if isinstance(keys.get("data.path"), str | os.PathLike) else keys.get("data.path")
     inputs = _Inputs(dataset, keys, config)
     settings, data = jobs.resolve(inputs.layers, inputs.open, online=True, has_data=dataset is not None)
-    if (strategy or (plugins and not jobs.can_stack(settings))) and len(settings.train.seeds) > 1:
+    single = (strategy and not strategy.reusable) or (plugins and not jobs.can_stack(settings))
+    if single and len(settings.train.seeds) > 1:
         raise ConfigError("One strategy or plugin object cannot serve several seeds in turn. Give one seed.")
     return _run(settings, data, out, Given(strategy=strategy, schedule=schedule, plugins=plugins))
 
@@ -185,4 +186,4 @@ def load_results(folder: Location) -> "pandas.DataFrame":
                 "steps": member.steps, "return_mean": member.return_mean, "score": run.score,
                 "run_dir": run.run_dir, **settings, **member.metrics,
             })  # fmt: skip
-    return pandas.DataFrame(rows).astype({"return_mean": float, "score": float})
+    return pandas.DataFrame(rows).astype({"return_mean": float, "score": float}).copy()  # astype splits its blocks

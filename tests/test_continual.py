@@ -1,12 +1,18 @@
 """Scenarios of several experiences, their measures, and the plugins against forgetting."""
 
+import json
+from pathlib import Path
+
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
 import rlx
+from rlx.core.wording import number
 from rlx.online import Plugin
 from rlx.online.evaluator import continual_metrics
+from tests.helpers import cli
 from tests.test_online import BRIEF, OFF, ON, make_loop
 
 TWO = {
@@ -32,6 +38,31 @@ def test_every_experience_is_scored_before_training_and_after_each():
     assert last["continual/forgetting"] == first["eval/experience_0"] - last["eval/experience_0"]
     assert last["eval/return_mean"] == pytest.approx((last["eval/experience_0"] + last["eval/experience_1"]) / 2)
     assert last["eval/experience_0"] != last["eval/experience_1"]
+
+
+def test_the_matrix_is_in_the_closing_text_and_the_report_and_every_experience_is_scored_again():
+    from tests.test_report import report
+
+    Path("run.json5").write_text(json.dumps({**TWO, **SAC, "train.seeds": [0, 1], "online.budget": 30}))
+    text, run = cli("online", "run.json5", "--out=run").out, cli("status", "run", "--json").json
+    facts, page = report("run", "--eval.n_eval_episodes=2")
+    own = facts["datasets"][0]["continual"]["run"]
+
+    def mean(name):
+        return np.mean([member["metrics"][name] for member in run["members"]])
+
+    assert own["experiences"] == ["Pendulum-v1", "Pendulum-v1 action_scale=-1"]
+    assert own["matrix"][2] == pytest.approx([mean("eval/experience_0"), mean("eval/experience_1")])
+    assert own["measures"]["forgetting"]["value"] == pytest.approx(own["matrix"][1][0] - own["matrix"][2][0])
+    assert own["measures"]["forward_transfer"]["value"] == pytest.approx(own["matrix"][1][1] - own["matrix"][0][1])
+    for shown in (" ".join(text.split()).lower(), page.text.lower()):
+        for stage, row in zip(("before training", "after 0", "after 1"), own["matrix"], strict=True):
+            assert " ".join([stage, *map(number, row)]) in shown
+        assert number(mean("continual/forgetting")) in shown
+        assert not [word for word in ("updates", "the data") if word in shown]
+    assert "steps" in page.labels("eval/return_mean against steps")
+    again = cli("evaluate", "run", "--json").json["members"]
+    assert [m["value"] for m in again] == pytest.approx([m["return_mean"] for m in run["members"]], rel=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,8 @@ from rlx import jobs
 from rlx.algorithms import h2o, ppo
 from rlx.online import Plugin
 from rlx.online.opening import Given
-from tests.helpers import PROBES, SMALL, cli, finish, flags, refused, spawn, wait_for, weights
+from tests.helpers import PROBES, ROOT, SMALL, cli, finish, flags, refused, shell, spawn, wait_for, weights, write_sweep
+from tests.tracked import children
 
 BRIEF = {"hp.hidden_sizes": [16, 16], "train.batch_size": 16, "tracking.enabled": False, "online.budget": 60}
 BRIEF |= {"eval": {"n_eval_episodes": 2, "max_episode_steps": 12}, "online.num_envs": 2}
@@ -156,7 +157,7 @@ def test_fine_tuning_starts_from_the_offline_run_and_mixes_its_data_with_new_ste
 
 @pytest.mark.slow
 def test_a_run_stopped_and_then_killed_resumes_and_its_experience_is_whole():
-    settings = {**BRIEF, **OFF, "online.budget": 1500, "train.save_freq": 70, "train.seeds": [0, 1]}
+    settings = {**BRIEF, **OFF, "online.budget": 800, "train.save_freq": 70, "train.seeds": [0, 1]}
     settings |= {"model.model_name": "sac", "env.external.env_name": "Pendulum-v1", "online.workers": True}
     command = ("online", "--out", "run", *flags(settings))
     for stop, status, chunks in ((signal.SIGINT, 130, 2), (signal.SIGKILL, -9, 6)):
@@ -169,11 +170,58 @@ def test_a_run_stopped_and_then_killed_resumes_and_its_experience_is_whole():
         "collect", "Pendulum-v1", "--policy=run", "--policy-seed=1", "--experience", "--out=met", "--json"
     ).json
     data = rlx.load_dataset("met")
-    assert result["transitions"] == len(data) == 1500
+    assert result["transitions"] == len(data) == 800
     assert np.diff(data.episode_starts).max() == 12
     # Each step obeys the pendulum's equation, so none crosses a reset.
     speed = data.observations[:, 2] + (15 * data.observations[:, 1] + 3 * data.actions[:, 0]) * 0.05
     np.testing.assert_allclose(data.next_observations[:, 2], speed.clip(-8, 8), atol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_sweep_of_an_online_file_equals_its_runs_alone_and_reaches_mlflow():
+    from mlflow import MlflowClient
+
+    config = {**BRIEF, **OFF, "model.model_name": "sac", "env.external.env_name": "Pendulum-v1", "train.seeds": [0, 1]}
+    config |= {"online.experiences": [{}, {"task": {"gravity": 20}}], "online.observe_task": True}
+    space = {"hp.learning_rate": {"grid": [1e-3, 1e-2]}}
+    rest = {"space": space, "metric": "continual/forgetting", "mode": "min", "members_per_trial": 4}
+    file = write_sweep("s.yaml", {**config, "train.total_train_steps": 120, "tracking.enabled": True}, **rest)
+    result = shell("sweep", file, "--out=out", "--json").json
+    best, other = result["runs"]
+    assert (best["status"], best["steps"], best["unit"], best["score"] < other["score"]) == (
+        "finished",
+        120,
+        "steps",
+        True,
+    )
+    alone = rlx.train_online(overrides={**config, **best["params"]})
+    forgetting = np.mean([member.metrics["continual/forgetting"] for member in alone.members])
+    assert best["score"] == pytest.approx(forgetting, abs=1e-2)
+    assert cli("status", "out").out.split()[:4] == ["run", "status", "steps", "continual/forgetting"]
+
+    tracked = children(MlflowClient(result["mlflow"]["tracking_uri"]), result["mlflow"])
+    metrics = next(run.data.metrics for run in tracked if run.info.run_name == best["id"])
+    for name in ("continual/forgetting", "continual/backward_transfer", "continual/forward_transfer"):
+        assert metrics[name] == pytest.approx(np.mean([member["metrics"][name] for member in best["members"]]))
+
+
+def test_the_catalogue_says_how_each_learns_and_hides_the_stand_in_for_a_strategy_object():
+    learns = {entry["name"]: entry["learns"] for entry in cli("list", "--json").json["algorithms"]}
+    assert [learns.get(name) for name in ("bc", "iql", "sac", "strategy")] == [
+        ["offline"],
+        ["offline", "online"],
+        ["online"],
+        None,
+    ]
+    assert "strategy" not in refused("config", "strategy").partition("The algorithms are")[2]
+
+
+@pytest.mark.parametrize("name", ["sac", "continual"])
+def test_the_example_files_run(name):
+    brief = flags(
+        {**BRIEF, **OFF, "online.budget": 24, "online.replay.size": 20} if name == "continual" else BRIEF | OFF
+    )
+    assert cli("online", ROOT / f"examples/online_{name}.yaml", *brief, "--json").json["status"] == "finished"
 
 
 def test_a_policy_that_observes_its_task_collects_data_that_trains_offline():
@@ -199,8 +247,8 @@ def test_rllib_drives_an_online_algorithm_too():
     ("words", "message"),
     [
         (["--model.model_name=td3_bc"], "cannot learn online"),
-        (["--model.model_name=dqn"], "continuous, which dqn cannot take"),
-        (["--model.model_name=h2o"], "Set data.path"),
+        (["--model.model_name=dqn"], "environment's actions are continuous, which dqn cannot take"),
+        (["--model.model_name=h2o", "--data.path=null"], "joins logged data with a simulator"),
         (["--model.model_name=ppo", "--online.warmup_steps=5"], "online.warmup_steps would have no effect"),
         (["--online.tasks=[{gravty: 3}]"], "Did you mean gravity?"),
         (["--online.tasks=[{mass: 0}]"], "above 0"),

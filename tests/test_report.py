@@ -20,7 +20,7 @@ from rlx.report.cautions import LIMITS
 from rlx.report.fresh import Fresh
 from rlx.report.standings import standings
 from rlx.report.verdict import verdict
-from rlx.training.checkpoints import Progress
+from rlx.training.checkpoints import MemberFolder, Progress
 from rlx.training.recorder import Recorder
 from rlx.training.run_folder import Change, Schedule
 from rlx.training.saved import evaluate
@@ -357,3 +357,14 @@ def test_a_browser_shows_the_page_without_complaint(trained, tmp_path):
 
     control.write_text(path.read_text().replace("<main>", "<main><script>1</script>"))
     assert "Content Security Policy" in browse(control)[1][0]
+
+
+def test_status_shows_a_phase_in_training_and_names_the_metric(tmp_path, datasets):
+    config = {"data.path": datasets[1], "data.held_out": 0.4}
+    sweep, _, _ = opened(tmp_path, config, metric="eval/held_out_error", mode="min")
+    MemberFolder(sweep.folder / "phases/d-0123").write("running", Progress(step=1200), [], None)
+    with sweep.folder.lock():
+        text = cli("status", sweep.folder).out
+    assert text.split()[:4] == ["run", "status", "updates", "eval/held_out_error"]
+    assert "phase d is at 1,200 updates" in text
+    assert "phase d" not in cli("status", sweep.folder).out

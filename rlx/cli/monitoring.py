@@ -8,19 +8,21 @@ from rlx.config.loading import build_config
 from rlx.core.errors import ConfigError, UserError
 from rlx.core.storage import open_folder
 from rlx.core.wording import counted
+from rlx.report.findings import sweep_of_one
 from rlx.tracking.target import choose_target
 from rlx.tracking.tracker import Tracker
-from rlx.training.sweep_folder import SweepFolder
-from rlx.tune.progress import counts_line, status_table
+from rlx.training.sweep_folder import SweepFolder, find_run
+from rlx.tune.progress import counts_line, phases_text, status_table
 
 
 def status(arguments: argparse.Namespace) -> Outcome:
     job = SweepFolder(open_folder(arguments.folder))
     active = job.folder.locked()
-    runs = [run for _, run in job.runs(active=active)]
+    sweep = job.result(active=active) if job.exists() else sweep_of_one(find_run(job.folder), active)
+    runs, phases = sweep.runs, phases_text(job.folder) if active else ""
     idle = "" if active or all(run.ended for run in runs) else " Nothing is at work here; the same command resumes."
-    lines = [status_table(runs), "", *trouble_lines(runs), f"{counts_line(runs)}.{idle}"]
-    facts = job.result(active=active).to_json() if job.exists() else {**runs[0].to_json(), "runs": [runs[0].to_json()]}
+    lines = [status_table(runs, sweep.metric), "", *trouble_lines(runs), f"{counts_line(runs)}{phases}.{idle}"]
+    facts = sweep.to_json() if job.exists() else {**runs[0].to_json(), "runs": [runs[0].to_json()]}
     return Outcome({**facts, "active": active}, "\n".join(lines))
 
 

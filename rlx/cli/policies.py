@@ -17,6 +17,7 @@ from rlx.data.minari_writer import destination
 from rlx.envs import collecting
 from rlx.envs.making import EnvPlan, check_fit, env_action_bounds
 from rlx.evaluation.valuation import MEANING
+from rlx.online import rescoring
 from rlx.online.recording import save_experience
 from rlx.training import offline, saved
 from rlx.training.problem import check_bounds
@@ -28,7 +29,7 @@ log = logging.getLogger("rlx")
 def evaluate(arguments: argparse.Namespace) -> Outcome:
     if arguments.method != "env":
         return _estimate(arguments)
-    result = saved.evaluate(find_run(arguments.run), overrides(arguments))
+    result = rescoring.evaluate(find_run(arguments.run), overrides(arguments))
     members = result["members"]
     rows = [(member["seed"], member["value"], member["normalized_score"], len(member["returns"])) for member in members]
     values = [member["value"] for member in members]

@@ -8,10 +8,13 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
+from rlx.core.storage import open_folder
 from rlx.core.wording import counted, number, table
 from rlx.evaluation.valuation import MEANING
 from rlx.report import cautions, offline
+from rlx.report.continual import continual
 from rlx.training.results import RETURN, Run, Sweep, params_text
+from rlx.training.run_folder import RunFolder
 
 _COLUMNS = {
     "return": RETURN,
@@ -27,16 +30,27 @@ def run_text(run: Run) -> str:
     rows = [(m.seed, m.status, *map(m.metrics.get, shown.values()), m.reason or "") for m in run.members]
     lines = [table(("seed", "status", *shown, ""), rows), ""]
     if run.score is not None:
-        lines.append(f"Mean return {run.score_text}; the data's is {number(run.data_return_mean)}.")
+        data = "" if run.data_return_mean is None else f"; the data's is {number(run.data_return_mean)}"
+        lines.append(f"Mean return {run.score_text}{data}.")
+    lines += _continual_lines(run)
     lines += [f"Mean estimate by {metric}: {_estimate_text(own)}." for metric, own in offline.estimates(run).items()]
     lines += [f"Phase {fit.name}: held-out error {number(fit.held_out_error)}." for fit in offline.phases([run])]
     lines += _caution_lines([run])
     # A planner, or a schedule without an agent, reaches its last step with no update, and so logs no loss.
     learned = any(m.status == "diverged" or any(name.startswith("train/") for name in m.metrics) for m in run.members)
-    rate = f", {run.updates_per_second:,.0f} member-updates a second" if run.updates_per_second else ""
-    work = f"{run.steps:,} updates{rate}. " if learned or run.status != "finished" else ""
+    rate = f", {run.updates_per_second:,.0f} member-{run.unit} a second" if run.updates_per_second else ""
+    work = f"{run.steps:,} {run.unit}{rate}. " if learned or run.unit == "steps" or run.status != "finished" else ""
     lines.append(f"{work}The run is in {run.run_dir}")
     return "\n".join([*lines, *mlflow_lines(run.mlflow, run.run_dir)])
+
+
+def _continual_lines(run: Run) -> list[str]:
+    if not (own := continual(RunFolder(open_folder(run.run_dir)))):
+        return []
+    header = ("", *(f"experience {index}" for index in range(len(own.experiences))))
+    matrix = table(header, [(stage, *row) for stage, row in zip(own.stages, own.matrix, strict=True)])
+    measures = ", ".join(f"{name} {text}" for name, text in own.measures_text.items())
+    return ["", matrix, "", *([f"{measures.capitalize()}."] if measures else [])]
 
 
 def sweep_text(sweep: Sweep) -> str:
@@ -45,7 +59,7 @@ def sweep_text(sweep: Sweep) -> str:
         ranked_by = f"by {sweep.metric} ± standard error"
         data = (
             ""
-            if any(map(offline.estimates, runs)) or estimated
+            if any(map(offline.estimates, runs)) or estimated or runs[0].data_return_mean is None
             else f" (mean return {number(runs[0].data_return_mean)})"
         )
         lines += [f"{dataset}{data}, {ranked_by}:", _ranking(runs, sweep.metric), ""]
@@ -59,14 +73,14 @@ def sweep_text(sweep: Sweep) -> str:
 def _ranking(runs: list[Run], metric: str) -> str:
     made = [offline.estimates(run) for run in runs]
     others = [name for name in offline.ESTIMATES if name != metric and any(name in own for own in made)]
-    rows = []
+    rows, strays = [], ["unsupported"] if any(map(offline.support, runs)) else []
     for rank, (run, own) in enumerate(zip(runs, made, strict=True), start=1):
         estimates = [_estimate_text(own[name]) if name in own else None for name in others]
         support = offline.support(run)
-        share = support and f"{support.unsupported:.0%}"
-        rows.append((rank, run.id, run.status, run.score_text, *estimates, share, run.params_text))
+        shares = [support and f"{support.unsupported:.0%}" for _ in strays]
+        rows.append((rank, run.id, run.status, run.score_text, *estimates, *shares, run.params_text))
     score = metric if metric in offline.ESTIMATES else "score"
-    return table(("rank", "run", "status", score, *others, "unsupported", "settings"), rows)
+    return table(("rank", "run", "status", score, *others, *strays, "settings"), rows)
 
 
 def _estimate_text(estimate: offline.Estimated) -> str:

@@ -55,7 +55,9 @@ def across_datasets(sweep: Sweep, standings: list[Standing]) -> Across | None:
 
 
 def _params(run: Run) -> dict[str, Any]:
-    return {key: value for key, value in run.params.items() if key != "data.path"}
+    """Without the dataset or, if there is none, the environment that stands for it."""
+    place = "env.external.env_name" if run.params.get("env.external.env_name") == run.dataset else "data.path"
+    return {key: value for key, value in run.params.items() if key != place}
 
 
 def _in_range(runs: list[Run], sweep: Sweep) -> dict[str, list[float]]:

@@ -8,6 +8,7 @@ from rlx.config.space import Dimension
 from rlx.core.storage import Folder
 from rlx.report import offline
 from rlx.report.across import Across, across_datasets
+from rlx.report.continual import continual
 from rlx.report.fresh import FreshEpisodes
 from rlx.report.standings import Standing, standings
 from rlx.report.verdict import verdict
@@ -59,6 +60,7 @@ class Findings:
                 for run in runs
                 if (made := offline.estimates(run))
             },
+            "continual": {run.id: asdict(met) for run in runs if (met := continual(self.folders[run.id]))},
             "picks": {metric: run.id for metric, run in offline.picks(runs).items()},
             "support": {run.id: {**asdict(own), "high": own.high} for run in runs if (own := offline.support(run))},
             "phases": [{**asdict(fit), "runs": ids} for fit, ids in offline.phases(runs).items()],
@@ -74,7 +76,7 @@ def examine(folder: Folder, overrides: Mapping[str, Any]) -> Findings:
         space = {key: Dimension(way["kind"], tuple(way["values"])) for key, way in job.record.spec["space"].items()}
     else:
         only = find_run(folder)
-        sweep, folders = _sweep_of_one(only, active), {only.id: only}
+        sweep, folders = sweep_of_one(only, active), {only.id: only}
     episodes = FreshEpisodes(list(folders.values()), overrides)
     by_dataset = standings(sweep, lambda run: episodes.score(folders[run.id]))
     return Findings(
@@ -88,10 +90,12 @@ def examine(folder: Folder, overrides: Mapping[str, Any]) -> Findings:
     )
 
 
-def _sweep_of_one(run: RunFolder, active: bool) -> Sweep:
+def sweep_of_one(run: RunFolder, active: bool) -> Sweep:
     config, metric, mode = run.record.config, RETURN, "max"
     if run.record.problem.rollouts_off:
-        if methods := config.get("eval.ope.methods"):
+        if run.record.problem.experiences:
+            metric = "train/episode_return"
+        elif methods := config.get("eval.ope.methods"):
             metric = f"eval/{methods[0]}"
         elif config.get("data.held_out"):
             metric, mode = _HELD_OUT, "min"

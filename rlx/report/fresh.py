@@ -10,8 +10,8 @@ import numpy as np
 
 from rlx.config.loading import build_config
 from rlx.core.errors import ConfigError, UserError
+from rlx.online.rescoring import evaluate
 from rlx.training.run_folder import RunFolder
-from rlx.training.saved import evaluate
 
 _FEWEST_EPISODES = 30
 log = logging.getLogger("rlx")

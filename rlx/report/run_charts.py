@@ -39,7 +39,9 @@ def band(run: Run, by_seed: dict[int, Curves], name: str) -> Band | None:
     return Band(steps, values, [change["step"] for change in run.changes])
 
 
-def curves_chart(bands: list[tuple[Band, str]], size: tuple[float, float], level: float | None = None) -> str:
+def curves_chart(
+    bands: list[tuple[Band, str]], unit: str, size: tuple[float, float], level: float | None = None
+) -> str:
     """Each band in its colour: the mean, shaded from the lowest seed to the highest. `level` is a dashed line."""
     chart = Chart(*size)
     with chart.axes() as axes:
@@ -53,7 +55,7 @@ def curves_chart(bands: list[tuple[Band, str]], size: tuple[float, float], level
         if level is not None:
             axes.axhline(level, color=GREY, linestyle="--", linewidth=1)
         axes.set_xlim(left=0)
-        axes.set_xlabel("updates")
+        axes.set_xlabel(unit)
         axes.locator_params(nbins=5)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return chart.uri

@@ -8,6 +8,7 @@ from rlx.evaluation.statistics import Estimate, bootstrap_mean
 from rlx.report import offline
 from rlx.report.cautions import LIMITS
 from rlx.report.charts import COLOURS
+from rlx.report.continual import continual
 from rlx.report.findings import Findings
 from rlx.report.pages import render
 from rlx.report.run_charts import band, curves_chart, effect_chart
@@ -82,13 +83,15 @@ def _curves(findings: Findings, standing: Standing) -> dict[str, Any]:
     if all(len(one.steps) == 1 for _, one, _ in drawn):  # the ranking shows those points already
         drawn = []
     level = standing.runs[0].data_return_mean if metric == RETURN else None
-    losses = {}
+    losses, unit = {}, " or ".join(sorted({run.unit for run in standing.runs}))
     for run, by_seed in logs[:1]:
         for name in dict.fromkeys(name for curves in by_seed.values() for name in curves):
             if name.startswith("train/") and (one := band(run, by_seed, name)) and len(one.steps) > 1:
-                losses[name] = curves_chart([(one, COLOURS[0])], (2.8, 1.8))
+                losses[name] = curves_chart([(one, COLOURS[0])], run.unit, (2.8, 1.8))
     return {
-        "curves": curves_chart([(one, colour) for _, one, colour in drawn], (5.2, 2.6), level) if drawn else None,
+        "curves": curves_chart([entry[1:] for entry in drawn], unit, (5.2, 2.6), level) if drawn else None,
+        "unit": unit,
+        "continual": [(run, own) for run in shown if (own := continual(findings.folders[run.id]))],
         "legend": [(run, colour) for run, _, colour in drawn],
         "level": level,
         "changed": [run for run in standing.runs if run.changes],

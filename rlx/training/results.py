@@ -32,15 +32,17 @@ class Run:
     run_dir: str
     algorithm: str
     dataset: str
-    """The dataset's name, as in `data.path`."""
+    """The dataset's name, as in `data.path`; with no dataset, the environment's."""
     data_return_mean: float | None
     params: dict[str, Any]
     """What a sweep chose for this run."""
     status: Status
     steps: int
     total_steps: int
+    unit: str = "updates"
+    """What those count: `updates` or, for an online run, `steps` in the environment."""
     updates_per_second: float | None
-    """Summed over members, in the update loop only."""
+    """In that unit, summed over members, in the training loop only."""
     score: float | None
     """The metric's mean over the seeds at the last step. None if any seed has no value."""
     score_error: float | None

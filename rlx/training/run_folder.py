@@ -149,6 +149,7 @@ class RunFolder:
             status="stopped" if status == "running" and not active else status,
             steps=min(manifest.progress.step for manifest in manifests),
             total_steps=record.config["train.total_train_steps"],
+            unit="steps" if record.problem.experiences else "updates",
             updates_per_second=sum(rates) if rates else None,
             score=score,
             score_error=error,

@@ -6,6 +6,8 @@ from typing import Any
 
 from rlx.config.identity import stack_key, stacked
 from rlx.config.sweep import SweepSpec
+from rlx.envs.making import DEFAULT_TIME_LIMIT
+from rlx.envs.timestep import Timestep
 from rlx.jobs import is_online
 from rlx.online.trial_run import measure_online
 from rlx.tracking.target import choose_target
@@ -44,6 +46,10 @@ def dry_run(spec: SweepSpec, out: str | os.PathLike[str] | None) -> dict[str, An
             )
         cost, train = costs.get(kind) or like[-1], config.train
         evaluations = -(-train.total_train_steps // train.eval_freq)
+        if is_online(config):
+            every = Timestep.of("online.eval_every", config.online.eval_every or config.online.epoch)
+            steps = every.value * (DEFAULT_TIME_LIMIT if every.unit == "episodes" else 1)
+            evaluations = max(-(-train.total_train_steps // steps), len(first.problem.experiences))
         seconds = train.total_train_steps * cost.update_seconds + evaluations * cost.evaluation_seconds
         seconds += cost.estimate_seconds + sum(own for name, own in cost.phase_seconds.items() if name not in phases)
         phases.update(cost.phase_seconds)

@@ -10,7 +10,9 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from rlx.core.storage import Folder
 from rlx.core.wording import table
+from rlx.training.checkpoints import MemberFolder
 from rlx.training.results import Run, Sweep
 from rlx.training.sweep_folder import SweepFolder
 
@@ -28,9 +30,25 @@ def counts_line(runs: list[Run], planned: int = 0) -> str:
     return f"{share_done(runs, planned):.0%} done: {counts or 'no run yet'}"
 
 
-def status_table(runs: list[Run]) -> str:
-    rows = [(run.id, run.status, f"{run.steps:,}/{run.total_steps:,}", run.score_text, run.params_text) for run in runs]
-    return table(("run", "status", "updates", "score", "settings"), rows)
+def _steps_text(run: Run) -> str:
+    """A budget in episodes has only a bound for its total."""
+    return f"{run.steps:,}/{run.steps if run.status == 'finished' else run.total_steps:,}"
+
+
+def status_table(runs: list[Run], metric: str) -> str:
+    rows = [(run.id, run.status, _steps_text(run), run.score_text, run.params_text) for run in runs]
+    return table(("run", "status", " or ".join(sorted({run.unit for run in runs})), metric, "settings"), rows)
+
+
+def phases_text(job: Folder) -> str:
+    """The phases that are in training in a sweep's or a run's folder, which its runs' steps do not count."""
+    home = job / "phases"
+    manifests = {name: MemberFolder(home / name).manifest() for name in sorted(home.names())}
+    return "".join(
+        f"; phase {name.partition('-')[0]} is at {manifest.progress.step:,} updates"
+        for name, manifest in manifests.items()
+        if manifest.status == "running"
+    )
 
 
 class LiveProgress:
@@ -55,10 +73,11 @@ class LiveProgress:
         if (started := time.monotonic()) < self._due:
             return
         sweep = self._sweep.result(active=True)
-        line = counts_line(sweep.runs, self._planned) + self._time_left(sweep)
+        line = counts_line(sweep.runs, self._planned) + phases_text(self._sweep.folder) + self._time_left(sweep)
         if self._interactive:
             shown = sorted(sweep.runs, key=lambda run: run.status != "running")[: max(3, self._live.console.height - 4)]
-            self._live.update(Text(f"{status_table(shown)}\n\n{line}", no_wrap=True, overflow="ellipsis"), refresh=True)
+            text = f"{status_table(shown, sweep.metric)}\n\n{line}"
+            self._live.update(Text(text, no_wrap=True, overflow="ellipsis"), refresh=True)
         else:
             log.info(line)
         self._due = started + max(1 if self._interactive else 15, 10 * (time.monotonic() - started))
