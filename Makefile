@@ -23,8 +23,7 @@ format: install
 	$(BIN)/ruff check --fix .
 
 benchmark: install .venv-d3rlpy/installed
-	$(BIN)/python benchmarks/parity.py --peer .venv-d3rlpy/bin/python
-	$(BIN)/python benchmarks/throughput.py --peer .venv-d3rlpy/bin/python
+	$(BIN)/python -m benchmarks.speed --peer .venv-d3rlpy/bin/python
 
 install: .venv/installed
 
@@ -33,8 +32,8 @@ install: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
-# d3rlpy pins another Gymnasium, so it has an environment of its own.
+# d3rlpy pins another Gymnasium, so the peers have an environment of their own.
 .venv-d3rlpy/installed:
 	$(PYTHON) -m venv .venv-d3rlpy
-	.venv-d3rlpy/bin/pip install --quiet torch==2.13.0 d3rlpy==2.8.1
+	.venv-d3rlpy/bin/pip install --quiet torch==2.13.0 d3rlpy==2.8.1 jax==0.10.2 optax==0.2.9
 	touch $@

@@ -20,7 +20,7 @@ from pathlib import Path
 import psutil
 
 import tests.conftest  # noqa: F401 (keeps Ray and MLflow on this machine)
-from benchmarks.throughput import arrays
+from benchmarks.speed.common import arrays
 from rlx.training.sweep_folder import find_run
 from tests import helpers
 

@@ -26,7 +26,7 @@ def threads(count: int) -> Iterator[None]:
 def updating() -> Iterator[None]:
     """Gradients on, and the quickest exact matrix products that this CPU has."""
     _keep_freed_memory()
-    with torch.enable_grad(), _one_dnn() if _one_dnn_is_exact() else contextlib.nullcontext():
+    with torch.enable_grad(), _one_dnn() if one_dnn_is_exact() else contextlib.nullcontext():
         yield
 
 
@@ -46,7 +46,7 @@ def _one_dnn() -> Iterator[None]:
 
 
 @functools.cache
-def _one_dnn_is_exact() -> bool:
+def one_dnn_is_exact() -> bool:
     """It is decided by the kind of CPU and never by timing, so that a resumed run rounds as it did before."""
     has = torch.cpu.get_capabilities()
     if not has.get("avx512_bf16") or has.get("amx_tile"):
