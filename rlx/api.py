@@ -29,6 +29,7 @@ from rlx.tracking.target import choose_target
 from rlx.tracking.tracker import Tracker
 from rlx.training import offline, saved
 from rlx.training.destination import out_folder
+from rlx.training.graphs import require_gpu
 from rlx.training.preparing import announce
 from rlx.training.problem import settle
 from rlx.training.results import Run
@@ -138,8 +139,10 @@ def train_online(
 
 
 def _run(settings: Config, data: Dataset | None, out: Location | None, given: Given) -> Run:
-    choose_device(settings.train.device)
+    device = choose_device(settings.train.device)
     problem = jobs.prepare(settings, data, given=given)
+    if settings.train.cuda_graphs:
+        require_gpu(device)
     source = settings.data.path or (problem.experiences[-1].id if problem.experiences else "arrays")
     name = f"{settings.model.model_name}-{Path(source).stem}-{short_name(settings, problem.fingerprint)}"
     run = RunFolder(out_folder(out, name))

@@ -255,6 +255,7 @@ def test_rllib_drives_an_online_algorithm_too():
         (["--online.tasks=none.py:choose"], "cannot be loaded"),
         (["--online.experiences=[{},{env_name: CartPole-v1}]"], "does not fit"),
         (["--online.experiences=[{steps: 5}]"], "Unknown key steps"),
+        (["--online.reset_optimizer=true"], "online.reset_optimizer would have no effect"),
         (["--online.plugins=ewc"], "at least two"),
         (["--online.budget=9", "--train.total_train_steps=8"], "both set"),
         (["--env.external.env_name=null"], "needs an environment"),

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import rlx
+from rlx.tune.sizing import members_for
 from tests.helpers import (
     PROBES,
     ROOT,
@@ -54,6 +55,7 @@ def base(pendulum):
         ({"scheduler": "pbt"}, "at least 2 samples"),
         ({"search": "optuna"}, "not a grid"),
         ({"space": {"train.device": {"grid": ["cuda"]}}}, "resources.gpu is 0"),
+        ({"space": {"train.cuda_graphs": {"grid": [True]}}}, "needs a GPU"),
         ({"metric": "eval/return_mena"}, "Did you mean eval/return_mean?"),
     ],
 )
@@ -69,7 +71,15 @@ def test_a_dry_run_shows_how_members_are_cut_into_trials_and_writes_nothing(base
     assert (len(plan["runs"]), [len(trial["members"]) for trial in plan["trials"]]) == (6, sizes)
     assert plan["estimate"]["seconds"] > 0
     assert plan["estimate"]["memory_bytes"] > plan["estimate"]["dataset_bytes"] > 0
+    assert 1 <= plan["estimate"]["members_per_trial"] <= 6
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("slots", "free", "members"), [(2, 1e9, 20), (16, 1e9, 3), (2, 4e3, 8), (2, 1e3, 2), (2, -1, 1)]
+)
+def test_members_are_suggested_to_fill_every_slot_within_half_its_memory(slots, free, members):
+    assert members_for(40, 4, slots=slots, free_bytes=free, member_bytes=100) == members
 
 
 @pytest.mark.slow

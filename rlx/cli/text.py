@@ -118,6 +118,7 @@ def plan_text(plan: dict[str, Any]) -> str:
         plan["estimate"],
         [(run["id"], list(run["seeds"]), params_text(run["params"])) for run in plan["runs"]],
     )
+    size = estimate["members_per_trial"]
     wall, work = (datetime.timedelta(seconds=round(estimate[key])) for key in ("seconds", "trial_seconds"))
     return "\n".join([
         table(("run", "seeds", "settings"), rows),
@@ -126,6 +127,7 @@ def plan_text(plan: dict[str, Any]) -> str:
         f"Time without early stops: {work} of trials, about {wall} here with {estimate['trials_at_once']} at once.",
         f"Memory: up to {estimate['memory_bytes'] / 1e6:,.0f} MB for a trial, "
         f"and {estimate['dataset_bytes'] / 1e6:,.0f} MB of data shared on each node.",
+        *([f"members_per_trial: {size} suits this machine's free memory and processors."] if size else []),
     ])  # fmt: skip
 
 

@@ -45,7 +45,7 @@ class OnlineSettings(BufferSettings):
     epoch: int | str = 10_000
     """Likewise, how long an epoch is."""
     eval_every: int | str | None = None
-    """By default, at the end of each epoch. The end of an experience is always evaluated."""
+    """By default train.eval_freq if that is set, or else each epoch. The end of an experience is always evaluated."""
     num_envs: Annotated[int, Range(at_least=1, at_most=4096)] = 1
     """Environments for each member."""
     workers: bool = False

@@ -39,6 +39,8 @@ def with_budget(config: Config, dataset: Dataset | None) -> Config:
     """`train.total_train_steps` becomes the steps of all experiences or, where they count episodes, a bound on it."""
     given, online = config.train.total_train_steps, config.online
     config = config.replace({"online.budget": online.budget or given})
+    if online.eval_every is None and config.train.eval_freq != TrainSettings.eval_freq:
+        config = config.replace({"online.eval_every": config.train.eval_freq})
     total = 0
     for experience in experiences_of(config, known_env(config, dataset)):
         steps = experience.budget.value
@@ -144,6 +146,8 @@ def _check_settings(config: Config, dataset: Dataset | None) -> None:
         for key in ("ewc", "replay")
         if key in _changed(online, OnlineSettings) and key not in online.plugins
     ]
+    if len(online.experiences) < 2:
+        idle += [f"online.{key}" for key in _changed(online, OnlineSettings) if key.startswith("reset_")]
     idle += ["train.cuda_graphs"] if config.train.cuda_graphs else []
     idle += ["online.task_per"] if online.task_per != "epoch" and not online.tasks else []
     if form.strategy != "off_policy":

@@ -13,9 +13,10 @@ from rlx.online.trial_run import measure_online
 from rlx.tracking.target import choose_target
 from rlx.training.destination import out_folder
 from rlx.training.sweep_folder import SweepFolder
-from rlx.training.trial_run import Cost, measure
+from rlx.training.trial_run import PROCESS_BYTES, Cost, measure
 from rlx.tune.opening import check_resume, pack, runs_to_open
 from rlx.tune.plan import Planner, with_resources
+from rlx.tune.sizing import suggest_members
 
 _MEASURED_KINDS = 12
 """Past this many, a stack is taken to cost what another of its algorithm and size did."""
@@ -58,6 +59,8 @@ def dry_run(spec: SweepSpec, out: str | os.PathLike[str] | None) -> dict[str, An
     at_once = max(1, min(len(trials), int(len(os.sched_getaffinity(0)) / spec.resources.cpu)))
     times = [trial["seconds"] for trial in trials]
     datasets = {run.problem.fingerprint: planner.dataset(run.config) for run in runs if run.config.data.path}
+    dataset_bytes = sum(dataset.nbytes for dataset in datasets.values())
+    member_bytes = max(1, *((trial["memory_bytes"] - PROCESS_BYTES) / len(trial["members"]) for trial in trials))
     return {
         "runs": [{"id": run.id, "params": run.params, "seeds": run.config.train.seeds} for run in runs],
         "trials": trials,
@@ -66,6 +69,7 @@ def dry_run(spec: SweepSpec, out: str | os.PathLike[str] | None) -> dict[str, An
             "trials_at_once": at_once,
             "seconds": _START_SECONDS + max(sum(times) / at_once, *times),
             "memory_bytes": max(trial["memory_bytes"] for trial in trials),
-            "dataset_bytes": sum(dataset.nbytes for dataset in datasets.values()),
+            "dataset_bytes": dataset_bytes,
+            "members_per_trial": suggest_members(spec, runs, member_bytes, dataset_bytes),
         },
     }

@@ -168,6 +168,8 @@ def _check_search(planner: Planner, runs: list[PlannedRun]) -> None:
     varied = [key for key, dimension in spec.space.items() if dimension.kind != "grid"]
     if any(run.config.train.device.startswith("cuda") for run in runs) and not spec.resources.gpu:
         raise ConfigError("train.device asks for a GPU, but resources.gpu is 0. Reserve one, or a fraction of one.")
+    if any(run.config.train.cuda_graphs for run in runs) and not spec.resources.gpu:
+        raise ConfigError("train.cuda_graphs needs a GPU, but resources.gpu is 0.")
     if spec.search == "optuna":
         if importlib.util.find_spec("optuna") is None:
             raise ConfigError(
