@@ -14,6 +14,7 @@ from torch.testing import assert_close
 import rlx
 from rlx import jobs
 from rlx.algorithms import h2o, ppo
+from rlx.data.sampling import Batch
 from rlx.online import Plugin
 from rlx.online.opening import Given
 from tests.helpers import PROBES, ROOT, SMALL, cli, finish, flags, refused, shell, spawn, wait_for, weights, write_sweep
@@ -269,3 +270,19 @@ def test_mistakes_are_refused_before_training(words, message):
 def test_offline_training_refuses_what_is_online(pendulum):
     assert "rlx online" in refused("train", "sac", pendulum)
     assert "rlx online" in refused("train", "iql", pendulum, "--online.num_envs=2")
+
+
+@pytest.mark.parametrize(("loss", "expected"), [("mse", (0.25 + 100) / 2), ("huber", (0.125 + 9.5) / 2)])
+def test_dqns_loss_by_hand(loss, expected):
+    # With zero weights Q is 0, and so the errors are the rewards.
+    keys = {"model.model_name": "dqn", "env.external.env_name": "CartPole-v1", "hp.loss": loss}
+    dqn, states = make_loop(keys).strategy.algorithm, torch.zeros(1, 4, 2)
+    dqn.learner.critic.flat.zero_()
+    batch = Batch(
+        observations=states,
+        next_observations=states,
+        actions=torch.tensor([[[0, 1]]]),
+        rewards=torch.tensor([[0.5, 10]]),
+        discounts=torch.zeros(1, 2),
+    )
+    assert dqn.update(batch)["critic_loss"].item() == pytest.approx(expected)

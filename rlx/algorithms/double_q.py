@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rlx.algorithms.base import Metrics, Setup
-from rlx.algorithms.losses import huber_loss
+from rlx.algorithms.losses import critic_loss, huber_loss
 from rlx.core.settings import Count, Positive, Sizes
 from rlx.core.state import Stateful
 from rlx.data.sampling import Batch
@@ -24,7 +24,9 @@ class DoubleQParams:
 
 
 class DoubleQLearner(Stateful):
-    def __init__(self, params: DoubleQParams, setup: Setup) -> None:
+    def __init__(self, params: DoubleQParams, setup: Setup, *, squared: bool = False) -> None:
+        """The loss is Huber's, unless it is `squared`."""
+        self._squared = squared
         self._interval, self._target_rate = params.target_update_interval, setup.target_rate
         self.critic = MLP(
             setup.members, "critic", (setup.observation_size, *params.critic_hidden_sizes, setup.action_size)
@@ -39,7 +41,8 @@ class DoubleQLearner(Stateful):
         with torch.no_grad():
             next_q = self.target_critic.forward(batch.next_observations).gather(1, choose(batch.next_observations))
         target = batch.rewards + batch.discounts * next_q.squeeze(1)
-        loss = huber_loss(q.gather(1, batch.actions).squeeze(1), target) + extra_loss
+        taken = q.gather(1, batch.actions)
+        loss = (critic_loss(taken, target) if self._squared else huber_loss(taken.squeeze(1), target)) + extra_loss
         self.optimizer.step(loss)
         if self._interval is None:
             self.target_critic.track(self.critic, self._target_rate)

@@ -1,7 +1,7 @@
 """Double DQN (Mnih et al. 2015; van Hasselt, Guez and Silver 2016)."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from torch import Tensor
 
@@ -21,6 +21,8 @@ class DQNParams(DoubleQParams):
     """The chance of a random action falls from 1 to this, in each experience."""
     exploration_share: Annotated[PerMember, Range(above=0, at_most=1)] = 0.1
     """The share of the experience over which it falls."""
+    loss: Literal["mse", "huber"] = "mse"
+    """The paper's huber suits clipped rewards. With large values, it takes rare terminals for outliers."""
     critic_learning_rate: Positive = 1e-4
 
 
@@ -34,7 +36,7 @@ class DQN(Algorithm):
 
     def __init__(self, params: DQNParams, setup: Setup) -> None:
         self._final, self._share = (setup.members.values(v) for v in (params.final_epsilon, params.exploration_share))
-        self.learner = DoubleQLearner(params, setup)
+        self.learner = DoubleQLearner(params, setup, squared=params.loss == "mse")
 
     def update(self, batch: Batch) -> Metrics:
         return self.learner.fit(batch, self.learner.critic.forward(batch.observations), self.act)
