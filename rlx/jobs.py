@@ -121,6 +121,18 @@ def can_stack(config: Config) -> bool:
     return not is_online(config) or checking.stacks(config)
 
 
+def advance(loop: AnyLoop, recorder: Recorder, run: RunFolder, stopping: Callable[[], bool]) -> None:
+    """Train a recorded loop to its end, with a progress bar. If it is stopped first, save it."""
+    if isinstance(loop, OnlineLoop) or loop.prepare(stopping):
+        resumed = f", from step {loop.step:,}" if loop.step else ""
+        log.info(f"Training seeds {list(loop.members.seeds)} on {loop.members.device} in {run.folder}{resumed}.")
+        with ProgressBar(loop) as bar:
+            loop.callbacks.append(bar)
+            loop.run(stop=stopping)
+    if not loop.finished:
+        recorder.save(loop, stopped=True)
+
+
 def fit(run: RunFolder, config: Config, dataset: Any, given: Given = NOTHING_GIVEN) -> bool:
     """Train a run to its end, and say whether the user stopped it first."""
     with interruptible() as stopping:
@@ -131,15 +143,8 @@ def fit(run: RunFolder, config: Config, dataset: Any, given: Given = NOTHING_GIV
             own = stacked([(config, seed) for seed in seeds])
             loop = begin(own, run.record.problem, lambda: dataset, run=run.folder, given=given)
             try:
-                recorder = record(loop, members)
-                if isinstance(loop, OnlineLoop) or loop.prepare(stopping):
-                    resumed = f", from step {loop.step:,}" if loop.step else ""
-                    log.info(f"Training seeds {seeds} on {loop.members.device} in {run.folder}{resumed}.")
-                    with ProgressBar(loop) as bar:
-                        loop.callbacks.append(bar)
-                        loop.run(stop=stopping)
+                advance(loop, record(loop, members), run, stopping)
                 if not loop.finished:
-                    recorder.save(loop, stopped=True)
                     return True
             finally:
                 loop.close()

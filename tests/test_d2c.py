@@ -14,8 +14,9 @@ from numpy.testing import assert_allclose
 
 import rlx
 from rlx import UserError, d2c
+from rlx.config.files import dotted
 from rlx.training.sweep_folder import find_run
-from tests.helpers import ROOT, cli, flags, pendulum_arrays, random_episodes, refused, weights, write_hdf5
+from tests.helpers import ROOT, cli, flags, pendulum_arrays, random_episodes, refused, small, weights, write_hdf5
 
 TINY = {
     "model": {"model_name": "td3_bc", "td3_bc": {"hyper_params": {"model_params": {"p": [[16]], "q": [[16], 2]}}}},
@@ -219,6 +220,21 @@ def test_edits_take_effect_and_the_command_line_gives_the_same_weights(swings):
     config.model_config.train.batch_sise = 8
     with pytest.raises(UserError, match=r"Did you mean train\.batch_size"):
         d2c.make_agent(config, data=data.data)
+
+
+@pytest.mark.parametrize("name", ["bc", "iql", "doge", "dmil", pytest.param("mopp", marks=pytest.mark.slow)])
+def test_a_script_and_the_command_line_agree_on_d2cs_other_algorithms(swings, name):
+    keys = {**swings[0], **dict(dotted(small(name))), "model.model_name": name, "train.total_train_steps": 10}
+    keys |= {"hp.distance_steps": 5} if name == "doge" else {}
+    data, _, agent, run = train(configure(keys), evaluated=True)
+    same = cli("train", "--config", "model_config.json5", "--out", "same", *flags(keys), "--json").json
+    assert weights("same") == weights(run.run_dir)
+    assert run.members[0].return_mean == pytest.approx(same["members"][0]["return_mean"], rel=1e-4)
+    restored = d2c.make_agent(configure(keys), restore_agent=True)
+    for policy in (agent.test_policies["main"], restored.test_policies["main"]):
+        policy.reset()
+        wanted = rlx.load_policy("same").act(swings[1]["observations"][:4])
+        assert_allclose(2 * policy(data.data.data["s1"][:4]), wanted, atol=1e-4)
 
 
 @pytest.mark.slow

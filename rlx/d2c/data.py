@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rlx.config.d2c_keys import FILES
 from rlx.config.tree import Config
 from rlx.core.errors import ConfigError, DataError
 from rlx.core.members import choose_device
@@ -131,7 +132,7 @@ class DataMix(Data):
     """`env.external.data_file_path` is [file, file, ..., [share, share, ...]]. The shares are optional."""
 
     def __init__(self, config: ScriptConfig) -> None:
-        if not isinstance(config.current().get("env.external.data_file_path"), list | tuple):
+        if not isinstance(config.current().get(FILES), list | tuple):
             raise ConfigError("DataMix needs a list of files in env.external.data_file_path.")
         super().__init__(config)
 

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
+from rlx.config.d2c_keys import FILES
 from rlx.config.tree import Config
 from rlx.core.errors import ConfigError, UserError
 from rlx.core.storage import open_folder
@@ -29,10 +30,7 @@ def writing(prefix: str, settings: Config, problem: Problem) -> Iterator[RunFold
     run = RunFolder(open_folder(prefix))
     remedy = "Choose another ckpt_name under train, or delete that folder."
     with run.folder.lock():
-        try:
-            run.check(settings, problem)
-        except ConfigError as error:
-            raise ConfigError(f"{str(error).partition(' Choose another')[0]} {remedy}") from error
+        run.check(settings, problem, remedy)
         if saved_run(prefix) and not problem.units.agrees_with(run.record.problem.units):
             raise ConfigError(f"{run.folder} holds a run with other scalers. {remedy}")
         run.open(settings, problem)
@@ -44,7 +42,7 @@ def data_of(config: ScriptConfig, run: RunFolder | None = None) -> Data:
     if run and run.record.config["data.action_noise"] and config.current().get("train.action_noise"):
         data: Data = DataNoise(config)
     else:
-        mixed = isinstance(config.current().get("env.external.data_file_path"), list | tuple)
+        mixed = isinstance(config.current().get(FILES), list | tuple)
         data = DataMix(config) if mixed else Data(config)
     if run:
         require_trained_on(data, run)

@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from rlx import jobs
 from rlx.config.schedule import phases_of, trains_agent
 from rlx.core.errors import UserError
 from rlx.core.interrupts import Interrupted, interruptible
@@ -23,8 +24,6 @@ from rlx.tracking.tracker import Tracker
 from rlx.training import trainer
 from rlx.training.loop import Loop
 from rlx.training.preparing import announce, start
-from rlx.training.progress import ProgressBar
-from rlx.training.recorder import Recorder
 from rlx.training.results import Run
 from rlx.training.run_folder import RunFolder
 from rlx.training.sweep_folder import phases_home
@@ -102,24 +101,18 @@ class Trainer:
         return run
 
     def _fit(self, engine: trainer.Trainer, run: RunFolder) -> None:
-        recorder = Recorder([run.member(seed) for seed in run.seeds])
         evaluator = self._evaluator if trains_agent(engine.config) else None
         if isinstance(evaluator, BenchmarkEvaluator):
             engine.rollouts = _Scored(evaluator) if engine.config.eval.n_eval_episodes else None
         try:
             with interruptible() as stopping:
-                recorder.attach(engine)
+                recorder = jobs.record(engine, [run.member(seed) for seed in run.seeds])
                 if evaluator is not None and not isinstance(evaluator, BenchmarkEvaluator):
                     engine.callbacks.append(_Called(evaluator))
                 if engine.finished:
                     log.warning(f"{run.folder} already holds this run, finished. It is loaded, and not trained again.")
-                elif engine.prepare(stopping):
-                    log.info(f"Training on {engine.members.device} in {run.folder}, from step {engine.step:,}.")
-                    with ProgressBar(engine) as bar:
-                        engine.callbacks.append(bar)
-                        engine.run(stop=stopping)
-                if not engine.finished:
-                    recorder.save(engine, stopped=True)
+                else:
+                    jobs.advance(engine, recorder, run, stopping)
         finally:
             engine.close()
             engine.rollouts, engine.callbacks = None, []

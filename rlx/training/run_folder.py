@@ -92,11 +92,11 @@ class RunFolder:
     def config(self) -> Config:
         return build_config(base=self.record.config)
 
-    def check(self, config: Config, problem: Problem) -> None:
-        """Refuse to go on in this folder with anything that would change its result."""
+    def check(self, config: Config, problem: Problem, remedy: str | None = None) -> None:
+        """Refuse to go on in this folder with anything that would change its result. `remedy` ends the message."""
         if self.folder.read(RECORD) is None:
             if {"sweep.json", "runs"} & set(self.folder.names()):
-                raise ConfigError(f"{self.folder} holds a sweep, or other runs. Choose another --out.")
+                raise ConfigError(f"{self.folder} holds a sweep, or other runs. {remedy or 'Choose another --out.'}")
             return
         old, new = (
             {**identity(c, p.fingerprint), "the action bounds": (p.units.action_low, p.units.action_high)}
@@ -107,10 +107,8 @@ class RunFolder:
         if old["model.model_name"] != new["model.model_name"]:
             old, new = ({"model.model_name": side["model.model_name"]} for side in (old, new))
         if changes := differences(old, new):
-            raise ConfigError(
-                f"{self.folder} holds a run with other settings: {'; '.join(changes)}. "
-                "Choose another --out, and add --from to train on from this run."
-            )
+            remedy = remedy or "Choose another --out, and add --from to train on from this run."
+            raise ConfigError(f"{self.folder} holds a run with other settings: {'; '.join(changes)}. {remedy}")
 
     def open(self, config: Config, problem: Problem, params: dict[str, Any] | None = None) -> None:
         """Begin the run, or note the incidental settings with which it resumes."""
