@@ -23,9 +23,13 @@ def decode(content: bytes, version: int, where: object) -> dict[str, Any]:
         found = int(record.pop("format"))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{where} is damaged, or was not written by rlx.") from error
-    if found > version:
-        raise UserError(f"{where} has format {found}, and this rlx reads up to {version}. Upgrade rlx.")
+    refuse_later(found, version, where)
     return record
+
+
+def refuse_later(found: int, version: int, where: object, error: type[UserError] = UserError) -> None:
+    if found > version:
+        raise error(f"{where} has format {found}, and this rlx reads up to {version}. Upgrade rlx.")
 
 
 def digest(value: Any) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 import safetensors.numpy
 
 from rlx.core.errors import UserError
+from rlx.core.records import refuse_later
 from rlx.data.minari_writer import write_minari
 from rlx.envs.making import EnvPlan
 from rlx.envs.rollout import TransitionBatch, flat_env
@@ -56,8 +57,7 @@ def recorded_episodes(member: MemberFolder) -> Iterator[dict[str, np.ndarray]]:
             chunk = safetensors.numpy.load(where.read(_name(step)) or b"")
         except safetensors.SafetensorError as error:
             raise UserError(f"{where}/{_name(step)} is missing or damaged. Was online.record off?") from error
-        if (found := int(chunk.pop("format")[0])) > FORMAT:
-            raise UserError(f"{where} has format {found}, and this rlx reads up to {FORMAT}. Upgrade rlx.")
+        refuse_later(int(chunk.pop("format")[0]), FORMAT, where)
         count, envs = chunk["rewards"].shape
         for env in range(envs):
             starts = np.flatnonzero(chunk["first"][:, env])

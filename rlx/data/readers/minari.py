@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from rlx.core.errors import DataError
+from rlx.core.records import refuse_later
 from rlx.core.spaces import Layout, action_values_of, layout_of
 from rlx.data.dataset import Metadata
 from rlx.data.limits import check_size
 from rlx.data.log import Log
-from rlx.data.minari_writer import EXTRAS
+from rlx.data.minari_writer import EXTRAS, FORMAT
 from rlx.data.readers.arrays import Flattened, Picked, Tree, flags
 from rlx.data.readers.arrow import open_parquet, to_numpy
 from rlx.data.readers.episodes import Episode, join
@@ -38,6 +39,7 @@ def read(folder: Path, scratch: Path) -> Log:
     from minari.serialization import deserialize_space
 
     raw = json.loads((folder / "metadata.json").read_bytes())
+    refuse_later(raw.get("rlx_format", FORMAT), FORMAT, "Its metadata.json", DataError)
     if "observation_space" not in raw or "action_space" not in raw:
         # Minari would find them by running whatever entry point the file names.
         raise DataError("Its metadata.json does not give its spaces. Save it again with Minari 0.5 or later.")
