@@ -16,10 +16,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import rlx
 from rlx.algorithms import registry
 from rlx.config.loading import build_config, for_actions
-from rlx.core.spaces import Part, Spaces, flatten, numbered, plain_layout
+from rlx.core.spaces import Part, Spaces, flatten, numbered, plain_layout, unflatten
 from rlx.data.units import Scaler, Units
 from rlx.export import agreement, onnx_model
-from rlx.export.flat_policy import FlatPolicy, unflatten
+from rlx.export.flat_policy import FlatPolicy
 from rlx.training.stack import build_stack
 from rlx.training.sweep_folder import find_run
 from tests.helpers import PROBES, SMALL, cli, refused

@@ -1,7 +1,8 @@
 """What observations and actions look like, and the one order in which observations are flattened."""
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -122,6 +123,27 @@ def flatten(layout: Layout, observations: Any) -> np.ndarray:
         else:
             blocks.append(array.reshape(*rows, part.size))
     return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=-1)
+
+
+def unflatten(layout: Layout, rows: np.ndarray) -> Any:
+    """[row, column] to the observations that `flatten` takes. A discrete part takes its highest column."""
+    blocks = dict(zip(layout, np.split(rows, np.cumsum([part.size for part in layout])[:-1], axis=1), strict=True))
+
+    def array(part: Part) -> np.ndarray:
+        if part.choices:
+            return blocks[part].argmax(axis=1) + part.choices[0]
+        return blocks[part].reshape(len(rows), *part.shape)
+
+    return nest(layout, array, dict, tuple)
+
+
+def nest(layout: Layout, leaf: Callable[[Part], Any], as_dict: Any, as_tuple: Any, depth: int = 0) -> Any:
+    """The dictionaries and tuples that the layout's paths describe, with `leaf(part)` at the end of each."""
+    if len(layout[0].path) == depth:
+        return leaf(layout[0])
+    groups = itertools.groupby(layout, key=lambda part: part.path[depth])
+    items = {key: nest(tuple(parts), leaf, as_dict, as_tuple, depth + 1) for key, parts in groups}
+    return as_tuple(items.values()) if isinstance(layout[0].path[depth], int) else as_dict(items)
 
 
 def action_values_of(space: Any) -> tuple[float, ...] | None:

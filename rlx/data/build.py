@@ -14,8 +14,8 @@ from rlx.data.diagnosis import time_limit_warnings
 from rlx.data.discreteness import action_choices
 from rlx.data.functions import StepFunction
 from rlx.data.jumps import find_jumps, jump_warnings
-from rlx.data.log import Log
-from rlx.data.scan import Scan, arrays_of, check_shapes, finite, names_of, rows_of, scan, width_of
+from rlx.data.log import Log, width_of
+from rlx.data.scan import Scan, arrays_of, check_shapes, finite, names_of, rows_of, scan
 from rlx.data.settings import ReadingSettings
 from rlx.data.structure import Structure
 from rlx.data.table import TableWriter

@@ -2,13 +2,13 @@
 
 import itertools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from rlx.core.errors import DataError
-from rlx.core.spaces import Layout, Part
+from rlx.core.spaces import Part, nest, unflatten
 from rlx.data.chunks import spans
 from rlx.data.dataset import Dataset
 from rlx.data.minari_writer import EXTRAS, write_minari
@@ -40,15 +40,6 @@ def _episode_starts(dataset: Dataset) -> np.ndarray:
     return np.unique(np.concatenate(starts))
 
 
-def _nest(layout: Layout, leaf: Callable[[Part], Any], as_dict: Any, as_tuple: Any, depth: int = 0) -> Any:
-    """The dictionaries and tuples that the layout's paths describe, with `leaf(part)` at the end of each."""
-    if len(layout[0].path) == depth:
-        return leaf(layout[0])
-    groups = itertools.groupby(layout, key=lambda part: part.path[depth])
-    items = {key: _nest(tuple(parts), leaf, as_dict, as_tuple, depth + 1) for key, parts in groups}
-    return as_tuple(items.values()) if isinstance(layout[0].path[depth], int) else as_dict(items)
-
-
 def _observation_space(dataset: Dataset) -> Any:
     from gymnasium import spaces
 
@@ -59,20 +50,7 @@ def _observation_space(dataset: Dataset) -> Any:
             return spaces.Discrete(part.choices[1], start=part.choices[0])
         return spaces.Box(-np.inf, np.inf, part.shape, dtype)
 
-    return _nest(dataset.spaces.layout, space, spaces.Dict, spaces.Tuple)
-
-
-def _unflatten(layout: Layout, rows: np.ndarray) -> Any:
-    blocks = dict(
-        zip(layout, np.split(rows, np.cumsum([part.size for part in layout[:-1]], dtype=int), 1), strict=True)
-    )
-
-    def array(part: Part) -> np.ndarray:
-        if part.choices:
-            return blocks[part].argmax(axis=1) + part.choices[0]
-        return blocks[part].reshape(len(rows), *part.shape)
-
-    return _nest(layout, array, dict, tuple)
+    return nest(dataset.spaces.layout, space, spaces.Dict, spaces.Tuple)
 
 
 def _first_action(values: tuple[float, ...]) -> int | None:
@@ -123,7 +101,7 @@ def _episodes(dataset: Dataset, starts: np.ndarray) -> Iterator[dict[str, Any]]:
             terminals = dataset.terminals[rows]
             piece = {
                 "continues": span.start > 0,
-                "observations": _unflatten(dataset.spaces.layout, np.vstack([first, dataset.next_observations[rows]])),
+                "observations": unflatten(dataset.spaces.layout, np.vstack([first, dataset.next_observations[rows]])),
                 "actions": _actions(dataset, rows),
                 "rewards": np.zeros(len(terminals), np.float32) if dataset.rewards is None else dataset.rewards[rows],
                 "terminations": terminals,

@@ -5,8 +5,8 @@ import numpy as np
 from rlx.core.errors import DataError
 from rlx.data.chunks import spans
 from rlx.data.limits import MAX_CHOICES
-from rlx.data.log import Log
-from rlx.data.scan import rows_of, width_of
+from rlx.data.log import Log, width_of
+from rlx.data.scan import rows_of
 
 _FEW = 32
 

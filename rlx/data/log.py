@@ -1,5 +1,6 @@
 """What a reader hands over: rows as they were logged, not yet checked or paired."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,10 @@ from rlx.data.dataset import Metadata
 
 Rows = Any
 """An array with a row for each step. It need only have `shape` and `dtype`, and give slices of rows."""
+
+
+def width_of(array: Rows) -> int:
+    return math.prod(array.shape[1:])
 
 
 @dataclass(kw_only=True)

@@ -8,7 +8,7 @@ from rlx.core.errors import DataError
 from rlx.core.spaces import column_names, numbered, plain_layout
 from rlx.data.chunks import spans
 from rlx.data.limits import check_size
-from rlx.data.log import Log, Rows
+from rlx.data.log import Log, Rows, width_of
 
 _LARGEST = np.finfo(np.float32).max
 
@@ -26,10 +26,6 @@ class Scan:
 def rows_of(array: Rows, span: slice) -> np.ndarray:
     chunk = np.asarray(array[span])
     return chunk.reshape(len(chunk), width_of(array))
-
-
-def width_of(array: Rows) -> int:
-    return int(np.prod(array.shape[1:]))
 
 
 def arrays_of(log: Log) -> dict[str, Rows]:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from rlx.core.errors import UserError
-from rlx.core.spaces import flatten
-from rlx.export.flat_policy import FlatPolicy, unflatten
+from rlx.core.spaces import flatten, unflatten
+from rlx.export.flat_policy import FlatPolicy
 from rlx.export.onnx_model import row_shape
 
 PROBES = 256

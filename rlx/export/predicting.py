@@ -10,11 +10,11 @@ import numpy as np
 
 from rlx.config.loading import build_config
 from rlx.core.errors import ConfigError, DataError
-from rlx.core.spaces import flatten
+from rlx.core.spaces import flatten, unflatten
 from rlx.core.wording import counted
 from rlx.data.readers.table.observations import Observed, read_observations
 from rlx.data.table_settings import TableSettings
-from rlx.export.flat_policy import FlatPolicy, unflatten
+from rlx.export.flat_policy import FlatPolicy
 from rlx.training.saved import policy_config
 
 log = logging.getLogger("rlx")

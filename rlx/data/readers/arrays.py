@@ -11,14 +11,10 @@ from rlx.core.errors import DataError
 from rlx.core.spaces import Layout, Part, flatten, vector_part
 from rlx.data.chunks import Spool, spans
 from rlx.data.limits import check_size
-from rlx.data.log import Rows
+from rlx.data.log import Rows, width_of
 
 Tree = Any
 """Rows, or dictionaries and tuples that end in rows."""
-
-
-def width(array: Rows) -> int:
-    return math.prod(array.shape[1:])
 
 
 def flags(name: str, values: Any) -> np.ndarray:
@@ -81,7 +77,7 @@ class Flattened:
         blocks = []
         for part, array in zip(self.layout, self._arrays, strict=True):
             rows = np.asarray(array[span])
-            if width(rows) != math.prod(part.shape):
+            if width_of(rows) != math.prod(part.shape):
                 raise DataError(f"{part.label} has rows of shape {rows.shape[1:]}, but must have shape {part.shape}.")
             if part.choices:
                 choices = flatten((Part((), (), part.choices),), rows.reshape(-1))
@@ -118,17 +114,19 @@ class Columns:
         if rows.dtype.kind not in "biuf":
             raise DataError(f"{name} must hold numbers, but has type {rows.dtype}.")
         spool = self._spools.get(name)
-        check_size(rows=len(rows) + (spool.shape[0] if spool else 0), columns=width(rows))
-        if spool and spool.shape[1] != width(rows):
-            raise DataError(f"{name} is {spool.shape[1]} wide up to row {spool.shape[0]}, and then {width(rows)} wide.")
+        check_size(rows=len(rows) + (spool.shape[0] if spool else 0), columns=width_of(rows))
+        if spool and spool.shape[1] != width_of(rows):
+            raise DataError(
+                f"{name} is {spool.shape[1]} wide up to row {spool.shape[0]}, and then {width_of(rows)} wide."
+            )
         if spool is None or not np.can_cast(rows.dtype, spool.dtype):
             dtype = np.result_type(rows.dtype, spool.dtype if spool else bool)
             self._spools[name] = Spool(self._scratch / f"{name}.{dtype.name}", dtype)
             if spool:
                 earlier = spool.finish()
-                for span in spans(len(earlier), width(earlier)):
+                for span in spans(len(earlier), width_of(earlier)):
                     self._spools[name].append(earlier[span])
-        self._spools[name].append(rows.reshape(len(rows), width(rows)))
+        self._spools[name].append(rows.reshape(len(rows), width_of(rows)))
 
     def finish(self) -> dict[str, np.ndarray]:
         arrays = {name: spool.finish() for name, spool in self._spools.items()}

@@ -10,8 +10,8 @@ import numpy as np
 from rlx.core.errors import DataError
 from rlx.core.spaces import Layout
 from rlx.data.limits import check_size
-from rlx.data.log import Log
-from rlx.data.readers.arrays import Flattened, Tree, width
+from rlx.data.log import Log, width_of
+from rlx.data.readers.arrays import Flattened, Tree
 from rlx.data.readers.episodes import Episode, join
 
 
@@ -20,7 +20,7 @@ def read(file: Any, scratch: Path) -> Log:
     if count < 1:
         raise DataError("The data has no rows.")
     rows = sum(file[f"actions_{number}"].shape[0] for number in range(count))
-    check_size(rows=rows, columns=width(file["actions_0"]))
+    check_size(rows=rows, columns=width_of(file["actions_0"]))
     layout = Flattened(_observations(file, 0)).layout
     return join(_episodes(file, count, layout), scratch, format="d3rlpy v2", layout=layout)
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from rlx.core.errors import DataError
 from rlx.data.chunks import spans
-from rlx.data.log import Log, Rows
-from rlx.data.readers.arrays import Columns, width
+from rlx.data.log import Log, Rows, width_of
+from rlx.data.readers.arrays import Columns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +40,7 @@ def join(episodes: Iterable[Episode], scratch: Path, **fields: Any) -> Log:
                     f"Episode {episode.number} has {steps:,} actions but {array.shape[0]:,} {name}. "
                     "It needs one of each for every step."
                 )
-            for span in spans(steps, width(array)):
+            for span in spans(steps, width_of(array)):
                 columns.append(name, np.asarray(array[span]))
         if steps:
             places.append((steps, episode.number, episode.first_step))

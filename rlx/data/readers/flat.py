@@ -8,8 +8,8 @@ import numpy as np
 
 from rlx.core.errors import DataError
 from rlx.data.limits import check_size
-from rlx.data.log import Log, Rows
-from rlx.data.readers.arrays import Flattened, Picked, Tree, flags, map_tree, width
+from rlx.data.log import Log, Rows, width_of
+from rlx.data.readers.arrays import Flattened, Picked, Tree, flags, map_tree
 from rlx.data.readers.faults import pickle_refused
 
 # Names are compared in lower case, without separators or a plural s.
@@ -37,7 +37,7 @@ def flat_log(arrays: Mapping[str, Any], format: str) -> Log:
     found |= {role: _array(name, arrays[name], role) for role, name in names.items() if role not in found}
     observations, actions = Flattened(found["observations"]), found["actions"]
     layout, rows = observations.layout, actions.shape[0]
-    check_size(rows=rows, columns=width(actions))
+    check_size(rows=rows, columns=width_of(actions))
     if not rows:
         raise DataError("The data has no rows.")
     terminals, ends, marked, warnings = _episodes(found, names, rows)
@@ -142,9 +142,9 @@ def _episodes(
     """The terminals, the ends, whether those come from ids or structure, and warnings."""
 
     def per_step(role: str) -> np.ndarray:
-        if found[role].shape[0] != rows or width(found[role]) != 1:
+        if found[role].shape[0] != rows or width_of(found[role]) != 1:
             raise DataError(
-                f"{names[role]} has {found[role].shape[0]:,} rows of {width(found[role])}, "
+                f"{names[role]} has {found[role].shape[0]:,} rows of {width_of(found[role])}, "
                 f"but needs one value for each of the {rows:,} rows of {names['actions']}."
             )
         return np.asarray(found[role][:]).reshape(-1)

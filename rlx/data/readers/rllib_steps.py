@@ -10,8 +10,8 @@ import numpy as np
 from rlx.core.errors import DataError
 from rlx.core.spaces import Layout
 from rlx.data.chunks import spans
-from rlx.data.log import Log
-from rlx.data.readers.arrays import Columns, Flattened, Picked, Tree, flags, leaves, width
+from rlx.data.log import Log, width_of
+from rlx.data.readers.arrays import Columns, Flattened, Picked, Tree, flags, leaves
 from rlx.data.readers.faults import pickle_refused
 
 NUMBERS = ("obs", "new_obs", "actions", "rewards", "terminateds", "truncateds", "dones", "t")
@@ -129,7 +129,7 @@ def _by_step(arrays: dict[str, np.ndarray], order: np.ndarray) -> np.ndarray:
     by_step = np.lexsort((steps, episodes))
     again = np.flatnonzero((np.diff(episodes[by_step]) == 0) & (np.diff(steps[by_step]) == 0))
     for name in ("obs", "actions"):
-        for span in spans(len(again), width(arrays[name])):
+        for span in spans(len(again), width_of(arrays[name])):
             first, second = by_step[again[span]], by_step[again[span] + 1]
             if not np.array_equal(arrays[name][first], arrays[name][second], equal_nan=True):
                 return order
@@ -139,7 +139,7 @@ def _by_step(arrays: dict[str, np.ndarray], order: np.ndarray) -> np.ndarray:
 def _breaks(arrays: dict[str, np.ndarray], order: np.ndarray) -> np.ndarray:
     """Whether each row's new_obs differs from the obs of the row after it."""
     broken = np.zeros(len(order), dtype=bool)
-    for span in spans(len(order) - 1, width(arrays["obs"])):
+    for span in spans(len(order) - 1, width_of(arrays["obs"])):
         broken[span] = (arrays["new_obs"][order[span]] != arrays["obs"][order[1:][span]]).any(axis=1)
     return broken
 

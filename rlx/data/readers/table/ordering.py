@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rlx.core.errors import DataError
+from rlx.core.wording import counted
 from rlx.data.table_settings import TableSettings
 
 
@@ -143,7 +144,7 @@ def _put_in_order(plan: Plan, marks: Marks, times: np.ndarray) -> np.ndarray:
         )
     if restarts:
         plan.warnings.append(
-            f"{marks.time_name} starts again {_count(sum(map(len, restarts)), 'time')}, first in "
+            f"{marks.time_name} starts again {counted(sum(map(len, restarts)), 'time')}, first in "
             f"{_where(restarts[0][0], plan, marks)}, and a new episode starts there. "
             "Set data.episode or data.time if that is wrong."
         )
@@ -189,7 +190,7 @@ def _check_steps(plan: Plan, marks: Marks, times: np.ndarray, settings: TableSet
     steps[plan.ends[:-1] | ~timed[1:] | ~timed[:-1]] = np.nan
     if (repeated := steps == 0).any():
         plan.warnings.append(
-            f"{marks.time_name} repeats the time before it in {_count(int(repeated.sum()), 'row')}, first in "
+            f"{marks.time_name} repeats the time before it in {counted(int(repeated.sum()), 'row')}, first in "
             f"{_where(repeated.argmax() + 1, plan, marks)}. They keep the file's order. Delete any that are copies, "
             "or set data.episode if several runs share the table."
         )
@@ -205,7 +206,7 @@ def _check_steps(plan: Plan, marks: Marks, times: np.ndarray, settings: TableSet
     if not len(gaps):
         return
     found = (
-        f"{marks.time_name} has {_count(len(gaps), 'gap')} of over {limit:.4g}, where the usual step is {period:.4g}. "
+        f"{marks.time_name} has {counted(len(gaps), 'gap')} of over {limit:.4g}, where the usual step is {period:.4g}. "
         f"The first is before {_where(gaps[0] + 1, plan, marks)}."
     )
     if marks.has_ids and settings.max_gap == "auto":
@@ -221,11 +222,7 @@ def _find_final_states(plan: Plan, marks: Marks) -> None:
     count, episodes = int(plan.final_states.sum()), int(plan.ends.sum())
     if count and (count < episodes or (plan.final_states & ~no_action).any()):
         plan.warnings.append(
-            f"In {count:,} of {_count(episodes, 'episode')} the last row has no action or no reward, and was taken "
+            f"In {count:,} of {counted(episodes, 'episode')} the last row has no action or no reward, and was taken "
             f"as the final state alone, first in {_where(plan.final_states.argmax(), plan, marks)}. "
             "If it is a step, fill in its cells."
         )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
