@@ -1,0 +1,142 @@
+"""What earlier versions of rlx stored still opens, and means the same. See fixtures/stored/write.py."""
+
+import json
+import re
+import shutil
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import rlx
+from tests.helpers import ROOT, cli, refused
+
+STORED = ROOT / "tests/fixtures/stored"
+OBSERVATIONS = [[1.0, 0.0, 0.0], [0.0, -1.0, 3.0], [-0.6, 0.8, -5.0]]
+
+
+def pick(record, names):
+    return {name: record[name] for name in names.split()}
+
+
+def dataset(path="dataset"):
+    data = rlx.load_dataset(path)
+    return {"fingerprint": data.fingerprint, "episodes": data.episodes, "rows": len(data), "mean": data.return_mean}
+
+
+def experience():
+    with tempfile.TemporaryDirectory() as scratch:
+        done = cli("collect", "Pendulum-v1", "--policy=online", "--policy-seed=1", "--experience", "--out", scratch)
+        assert done.status == 0, done.err
+        return dataset(scratch)
+
+
+def policies(folder):
+    each = [rlx.load_policy(folder, seed) for seed in (0, 1)]
+    return {
+        "actions": [policy.act(OBSERVATIONS).tolist() for policy in each],
+        "distances": [policy.distance(OBSERVATIONS).tolist() for policy in each if policy.knows_distance],
+    }
+
+
+def results(folder):
+    rows = json.loads(rlx.load_results(folder).to_json(orient="records"))
+    return [pick(row, "run seed status algorithm steps return_mean score hp.hidden_sizes") for row in rows]
+
+
+def status(folder):
+    runs = cli("status", folder, "--json").json["runs"]
+    return [pick(run, "id status steps unit score params changes") for run in runs]
+
+
+def report(folder):
+    (found,) = cli("report", folder, "--json").json["datasets"]
+    assert (found["best"] or folder) in Path(folder, "report.html").read_text()
+    return pick(found, "best search_score fresh_score")
+
+
+JOBS = ("run", "stopped", "online", "sweep")
+READINGS = {
+    "dataset": dataset,
+    "experience": experience,
+    **{f"{read.__name__} of {job}": partial(read, job) for read in (policies, results, status) for job in JOBS},
+    **{f"report of {job}": partial(report, job) for job in ("run", "online", "sweep")},
+}
+
+
+def close_to(value):
+    """Another CPU rounds differently."""
+    if isinstance(value, dict):
+        return {key: close_to(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(close_to, value))
+    return pytest.approx(value, rel=1e-4, abs=1e-5) if isinstance(value, float) else value
+
+
+@pytest.fixture(params=sorted(folder.name for folder in STORED.glob("v*")))
+def recorded(request, tmp_path):
+    """What was read from the files when they were new. The test works in a copy of them."""
+    shutil.copytree(STORED / request.param, tmp_path, dirs_exist_ok=True)
+    return json.loads(Path("recorded.json").read_text())
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * name.startswith("report")) for name in READINGS]
+)
+def test_it_reads_as_it_did(recorded, name):
+    assert READINGS[name]() == close_to(recorded[name])
+
+
+def test_a_stopped_run_resumes_and_ends_as_the_unbroken_one_did(recorded):
+    Path("same.json").write_text(json.dumps(json.loads(Path("stopped/run.json").read_text())["config"]))
+    done = cli("train", "--config", "same.json", "--out", "stopped", "--json")
+    assert "Phase vae_s: already done" in done.err and "from step 20" in done.err
+    assert (done.json["status"], done.json["score"]) == ("finished", close_to(recorded["status of run"][0]["score"]))
+    assert policies("stopped") == close_to(recorded["policies of run"])
+
+
+def test_a_stored_sweep_is_found_finished_by_its_command(recorded):
+    spec = json.loads(Path("sweep/sweep.json").read_text())["spec"]
+    spec["space"] = {key: {way["kind"]: way["values"]} for key, way in spec["space"].items()}
+    Path("same.json").write_text(json.dumps(spec))
+    runs = cli("sweep", "same.json", "--out", "sweep", "--json").json["runs"]
+    assert [pick(run, "id status score") for run in runs] == [
+        pick(run, "id status score") for run in recorded["status of sweep"]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "key", "command"),
+    [
+        ("run/run.json", "format", "status run"),
+        ("run/seed-1/manifest.json", "format", "status run"),
+        ("stopped/phases/*/manifest.json", "format", None),
+        ("sweep/sweep.json", "format", "status sweep"),
+        ("sweep/runs/*/schedule.json", "format", "status sweep"),
+        ("dataset/data/metadata.json", "rlx_format", "inspect dataset"),
+    ],
+)
+def test_a_later_format_is_refused_by_name(recorded, pattern, key, command):
+    Path("same.json").write_text(json.dumps(json.loads(Path("stopped/run.json").read_text())["config"]))
+    file = min(Path().glob(pattern))
+    content = json.loads(file.read_text())
+    assert content[key] >= 1
+    file.write_text(json.dumps({**content, key: 99}))
+    words = (command or "train --config same.json --out stopped").split()
+    assert f"{file.name} has format 99, and this rlx reads up to" in refused(*words)
+
+
+def test_later_experience_is_refused_by_name(recorded):
+    file = min(Path("online/seed-0/experience").iterdir())
+    safetensors.numpy.save_file({**safetensors.numpy.load_file(file), "format": np.array([99])}, file)
+    message = refused("collect", "Pendulum-v1", "--policy=online", "--experience", "--out", "met")
+    assert "experience has format 99" in message
+
+
+def test_the_files_are_small_and_name_no_machine():
+    files = [file for file in STORED.glob("v*/**/*") if file.is_file()]
+    assert 0 < sum(file.stat().st_size for file in files) < 500_000 * len(list(STORED.glob("v*")))
+    assert [file for file in files if re.search(rb'"/\w+/', file.read_bytes())] == []
