@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test quick lint format install benchmark
+.PHONY: demo test quick lint format install benchmark wheel-check
 
 demo: install
 	$(BIN)/rlx demo
@@ -24,6 +24,9 @@ format: install
 
 benchmark: install .venv-d3rlpy/installed
 	$(BIN)/python -m benchmarks.speed --peer .venv-d3rlpy/bin/python
+
+wheel-check: install
+	$(BIN)/python .ci/wheel_check.py
 
 install: .venv/installed
 
