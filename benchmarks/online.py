@@ -1,4 +1,4 @@
-"""Online learning over 3 seeds, with settings that are fixed beforehand.
+"""Online learning over 3 seeds. The settings were fixed beforehand, but for dqn's, which were tuned on other seeds.
 
     python benchmarks/online.py FOLDER [solve] [continual] [tuning] [h2o]
 
@@ -19,8 +19,9 @@ SOLVE = [
     ("sac", "Pendulum-v1", {**SMALL, "online.budget": 20_000}),
     ("ppo", "CartPole-v1", {"online.budget": 100_000, "online.num_envs": 8, "hp.rollout_length": 256,
                             "train.batch_size": 64}),
-    ("dqn", "CartPole-v1", {"online.budget": 100_000, "online.num_envs": 4, "online.updates_per_step": 0.5,
-                            "hp.hidden_sizes": [64, 64], "hp.learning_rate": 5e-4, "hp.target_update_interval": 250}),
+    ("dqn", "CartPole-v1", {"online.budget": 45_000, "online.num_envs": 4, "online.updates_per_step": 0.5,
+                            "train.batch_size": 64, "hp.learning_rate": 2e-3, "hp.anneal": True,
+                            "hp.target_update_interval": 64}),
 ]  # fmt: skip
 REVERSED = [{"task": {"action_scale": 1}}, {"task": {"action_scale": -1}}]
 """The second experience's motor is wired the wrong way round."""

@@ -286,3 +286,14 @@ def test_dqns_loss_by_hand(loss, expected):
         discounts=torch.zeros(1, 2),
     )
     assert dqn.update(batch)["critic_loss"].item() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("anneal", "step"), [(False, 0.1), (True, 0.025)])
+def test_dqn_anneals_its_rate(anneal, step):
+    # Adam's first step is as long as its rate.
+    keys = {"model.model_name": "dqn", "env.external.env_name": "CartPole-v1", "hp.learning_rate": 0.1}
+    dqn, ones = make_loop(keys, {"hp.anneal": anneal}).strategy.algorithm, torch.ones(1, 4, 1)
+    before = dqn.learner.critic.flat.clone()
+    fields = {"rewards": ones[:, 0], "discounts": ones[:, 0], "actions": ones[:, :1].long(), "progress": tensor(0.75)}
+    dqn.update(Batch(observations=ones, next_observations=ones, **fields))
+    assert (dqn.learner.critic.flat - before).abs().max().item() == pytest.approx(step, rel=1e-3)

@@ -24,9 +24,9 @@ class DoubleQParams:
 
 
 class DoubleQLearner(Stateful):
-    def __init__(self, params: DoubleQParams, setup: Setup, *, squared: bool = False) -> None:
+    def __init__(self, params: DoubleQParams, setup: Setup, *, squared: bool = False, anneal: bool = False) -> None:
         """The loss is Huber's, unless it is `squared`."""
-        self._squared = squared
+        self._squared, self._anneal = squared, anneal
         self._interval, self._target_rate = params.target_update_interval, setup.target_rate
         self.critic = MLP(
             setup.members, "critic", (setup.observation_size, *params.critic_hidden_sizes, setup.action_size)
@@ -43,7 +43,7 @@ class DoubleQLearner(Stateful):
         target = batch.rewards + batch.discounts * next_q.squeeze(1)
         taken = q.gather(1, batch.actions)
         loss = (critic_loss(taken, target) if self._squared else huber_loss(taken.squeeze(1), target)) + extra_loss
-        self.optimizer.step(loss)
+        self.optimizer.step(loss, rate_scale=(1 - batch.progress).clamp(min=0) if self._anneal else None)
         if self._interval is None:
             self.target_critic.track(self.critic, self._target_rate)
         elif batch.every(self._interval):

@@ -23,6 +23,8 @@ class DQNParams(DoubleQParams):
     """The share of the experience over which it falls."""
     loss: Literal["mse", "huber"] = "mse"
     """The paper's huber suits clipped rewards. With large values, it takes rare terminals for outliers."""
+    anneal: bool = False
+    """Lower the learning rate to 0 over the run, so that the last policy is not one noisy iterate."""
     critic_learning_rate: Positive = 1e-4
 
 
@@ -36,7 +38,7 @@ class DQN(Algorithm):
 
     def __init__(self, params: DQNParams, setup: Setup) -> None:
         self._final, self._share = (setup.members.values(v) for v in (params.final_epsilon, params.exploration_share))
-        self.learner = DoubleQLearner(params, setup, squared=params.loss == "mse")
+        self.learner = DoubleQLearner(params, setup, squared=params.loss == "mse", anneal=params.anneal)
 
     def update(self, batch: Batch) -> Metrics:
         return self.learner.fit(batch, self.learner.critic.forward(batch.observations), self.act)
