@@ -84,6 +84,7 @@ def test_a_restored_trainer_goes_on_to_the_bit(case):
 @pytest.mark.slow
 def test_a_run_killed_and_started_again_gives_the_same_weights(case, monkeypatch):
     settings = flags({**small(case[0]), "train.seeds": [0, 1], "train.total_train_steps": 300, "train.save_freq": 7})
+    monkeypatch.setenv("RLX_CACHE", "own")  # a phase that another test trained would be copied, and never killed
     process = spawn("train", *case, "--out", "killed", *settings)
     watched = "phases/d-*" if registry.main_form(case[0]).plans else "seed-1"
     wait_for(lambda: len(list(Path("killed").glob(f"{watched}/*.safetensors"))) >= 2, process=process)
