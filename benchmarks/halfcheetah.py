@@ -12,6 +12,7 @@ import json
 import statistics
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 ENV, UPDATES, SEEDS, EPISODES = "HalfCheetah-v5", 20_000, (0, 1, 2), 10
@@ -47,7 +48,17 @@ def train_d3rlpy(path: str, name: str, seed: int, out: str) -> None:
         batch_size=256, actor_learning_rate=3e-4, critic_learning_rate=3e-4, observation_scaler=scaler, **own
     )
     algorithm, quiet = config.create(device="cpu:0"), d3rlpy.logging.NoopAdapterFactory()
-    algorithm.fit(d3rlpy.dataset.MDPDataset(**arrays), UPDATES, UPDATES, logger_adapter=quiet, show_progress=False)
+    dataset, kind = d3rlpy.dataset.MDPDataset(**arrays), d3rlpy.dataset.TransitionMiniBatch
+    # Its own transitions, drawn as uniformly as it draws them, but built once, which is quicker.
+    picked = [dataset.transition_picker(*dataset.buffer[row]) for row in range(dataset.transition_count)]
+    columns = {key: value for key, value in vars(kind.from_transitions(picked)).items() if key != "transitions"}
+
+    def sample(size: int) -> object:
+        rows = np.random.randint(len(picked), size=size)
+        return kind(**{key: column[rows] for key, column in columns.items()}, transitions=[])
+
+    dataset.sample_transition_batch = sample
+    algorithm.fit(dataset, UPDATES, UPDATES, logger_adapter=quiet, show_progress=False)
 
     layers = [module for module in algorithm.impl.policy.modules() if isinstance(module, torch.nn.Linear)]
     weights = {
@@ -99,7 +110,7 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("parts", nargs="*", default=["rlx", "d3rlpy", "long"])
     parser.add_argument("--peer", help="the Python of an environment that has d3rlpy")
-    parser.add_argument("--algorithms", nargs="+", default=list(OWN))
+    parser.add_argument("--algorithms", nargs="+", default=["bc", *OWN])
     parser.add_argument("--out", type=Path, default=Path("runs/halfcheetah"))
     arguments = parser.parse_intermixed_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
@@ -108,18 +119,21 @@ def main() -> None:
     from rlx.training.curves import named_curves
     from rlx.training.sweep_folder import find_run
 
-    for name in arguments.algorithms if "rlx" in arguments.parts else ():
+    def chosen(part: str, names: Iterable[str]) -> list[str]:
+        return [name for name in names if part in arguments.parts and name in arguments.algorithms]
+
+    for name in chosen("rlx", OWN):
         budget = {"train.seeds": SEEDS, "train.total_train_steps": UPDATES, "data.reward_scaling": "none"}
         run = rlx.train(name, arguments.data, {**COMMON, **OWN[name], **budget}, out=arguments.out / name)
         row("rlx", name, [member.return_mean for member in run.members])
-    for name in arguments.algorithms if "d3rlpy" in arguments.parts else ():
+    for name in chosen("d3rlpy", OWN):
         files = [arguments.out / f"d3rlpy-{name}-{seed}.npz" for seed in SEEDS]
         for seed, file in zip(SEEDS, files, strict=True):
             if not file.exists():
                 job = json.dumps([arguments.data, name, seed, str(file)])
                 subprocess.run([arguments.peer, __file__, "--child", job], check=True, stdout=subprocess.DEVNULL)
         row("d3rlpy", name, [score_d3rlpy(file) for file in files])
-    for name in ("bc", "iql") if "long" in arguments.parts else ():
+    for name in chosen("long", ("bc", "iql")):
         budget = {"train.seeds": SEEDS[:2], "train.total_train_steps": 200_000, "train.eval_freq": 20_000}
         run = rlx.train(name, arguments.data, {**COMMON, **budget}, out=arguments.out / f"long-{name}")
         row("rlx, 200,000 updates", name, [member.return_mean for member in run.members])

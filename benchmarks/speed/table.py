@@ -34,8 +34,7 @@ def compared(work: str, peer: str, pairs: list[tuple[float, float]], target: flo
 def update_rows(rounds: list[dict]) -> Iterator[str]:
     for (name, width), target in CASES.items():
         work, key = f"`{name}`, 2×{width}, {SIZES[width]} members", f"{name} {width}"
-        peers = {"d3rlpy": (lambda r, key=key: r[f"d3rlpy {key}"], target)}
-        peers["d3rlpy, lent oneDNN"] = (lambda r, key=key: r[f"lent {key}"], target)
+        peers = {"d3rlpy": (lambda r, key=key: max(r[f"d3rlpy {key}"], r[f"lent {key}"]), target)}
         if width == 256 and name in ("td3_bc", "iql"):
             peers["JAX"] = (lambda r, name=name: max(r[f"jax {name} {k}"] for k in (1, SIZES[256])), 1)
             peers["its products alone"] = (lambda r, name=name: r["products"] / r[f"arithmetic {name}"], 0.7)
