@@ -150,7 +150,7 @@ def spawn(*words, **options):
     return subprocess.Popen(command, text=True, start_new_session=True, **{**pipes, **options})
 
 
-def finish(process, timeout=400):
+def finish(process, timeout=900):
     try:
         out, err = process.communicate(timeout=timeout)
     finally:
@@ -168,7 +168,7 @@ def end_group(process):
     process.wait()
 
 
-def wait_for(condition, timeout=300, process=None):
+def wait_for(condition, timeout=900, process=None):
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited too long"

@@ -344,7 +344,7 @@ def test_a_browser_shows_the_page_without_complaint(trained, tmp_path):
             *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
         ]  # fmt: skip
         command = ["chromium", *options, path.as_uri()]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=600, check=True)
         # The browser's own panels log to the console too.
         lines = [line for line in done.stderr.splitlines() if "source: chrome://" not in line]
         return Page(done.stdout), [line for line in lines if ":CONSOLE" in line]

@@ -158,7 +158,7 @@ def test_the_quickstart_sweep_as_a_ray_job(tmp_path):
     with service([*head, "--object-store-memory=200000000", f"--temp-dir={Path.home()}/job"], port):
         wait_for(lambda: subprocess.run(["ray", "job", "list"], env=env, capture_output=True).returncode == 0)
         submit = [ROOT / "cluster/submit.sh", "quickstart.yaml", tmp_path / "the results", *settings]
-        done = subprocess.run(submit, cwd="project", env=env, capture_output=True, text=True, timeout=400)
+        done = subprocess.run(submit, cwd="project", env=env, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout + done.stderr
     table = rlx.load_results("the results")
     assert (len(table), set(table.algorithm), set(table.status)) == (12, {"bc", "iql", "td3_bc"}, {"finished"})

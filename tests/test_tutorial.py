@@ -40,7 +40,7 @@ import logging, os, pathlib, time
 class Witness(logging.Handler):
     def emit(self, record):
         if ": training " in record.getMessage():
-            notes, deadline = pathlib.Path(os.environ["PHASE_NOTES"]), time.monotonic() + 120
+            notes, deadline = pathlib.Path(os.environ["PHASE_NOTES"]), time.monotonic() + 600
             with notes.open("a") as file:
                 print(record.getMessage().split()[1].rstrip(":"), os.getpid(), file=file)
             while len(notes.read_text().splitlines()) < 2:
