@@ -18,6 +18,8 @@ FORMS = [
     for discrete, form in registry.forms(name).items()
     if form.__module__.startswith("rlx.") and form.learns_offline
 ]
+QUICK_FORMS = {("bc", False), ("td3_bc", False), ("iql", False), ("cql", True), ("mopo", False)}
+"""The quick tier runs the shared suite on these alone."""
 
 HOME = Path(tempfile.mkdtemp(prefix="rlx-"))  # short, because Ray's socket paths are limited
 # Ray asks cloud metadata addresses which cloud it is on, unless this file exists.
@@ -53,6 +55,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("slow") and item.path.stem not in ("test_algorithms", "test_known_answers"):
             item.add_marker(pytest.mark.xdist_group("services"))
+        if "case" in item.fixturenames and item.callspec.params["case"] not in QUICK_FORMS:
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_unconfigure():

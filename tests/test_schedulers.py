@@ -72,6 +72,7 @@ def test_asha_stops_those_below_the_cut_at_each_rung(config):
     assert sweep.runs[2].score == pytest.approx(8 * 0.6, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_optuna_closes_in_on_the_best_value_and_a_sweep_may_only_gain_samples(config):
     rest = {"space": RATE, "search": "optuna", "metric": "train/miss", "mode": "min"}
     config = {**config, "train.seeds": [0], "train.summary_freq": 17}
@@ -88,6 +89,7 @@ def test_optuna_closes_in_on_the_best_value_and_a_sweep_may_only_gain_samples(co
     assert "train.batch_size was 32" in refused("sweep", "s.yaml", "--out=out", "--train.batch_size=8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "rest",
     [
