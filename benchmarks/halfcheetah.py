@@ -110,7 +110,7 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("parts", nargs="*", default=["rlx", "d3rlpy", "long"])
     parser.add_argument("--peer", help="the Python of an environment that has d3rlpy")
-    parser.add_argument("--algorithms", nargs="+", default=["bc", *OWN])
+    parser.add_argument("--algorithms", nargs="+", choices=["bc", *OWN], default=["bc", *OWN])
     parser.add_argument("--out", type=Path, default=Path("runs/halfcheetah"))
     arguments = parser.parse_intermixed_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
