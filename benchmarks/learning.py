@@ -25,7 +25,6 @@ CONTINUOUS = ("bc", "td3_bc", "iql", "sql", "eql", "por", "awac", "rebrac", "dog
 CASES = {
     **{name: (name, "Pendulum-v1", {}) for name in CONTINUOUS},
     "bc-likelihood": ("bc", "Pendulum-v1", {"hp.loss": "likelihood"}),
-    "sac-n": ("edac", "Pendulum-v1", {"hp.eta": 0}),
     **{f"{name}-discrete": (name, "CartPole-v1", {}) for name in ("bc", "cql", "bcq")},
 }
 

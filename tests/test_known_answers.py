@@ -6,6 +6,7 @@ judged only by bootstrapping.
 
 import numpy as np
 import pytest
+from torch.testing import assert_close
 
 import rlx
 from rlx.algorithms import edac, registry
@@ -35,7 +36,6 @@ ROLLOUTS = {**MODELS, "hp.rollout_size": 500, "hp.rollout_length": 2, "hp.rollou
 MODEL_BASED = {"mopo": ROLLOUTS, "mobile": {**ROLLOUTS, "hp.penalty_samples": 2}, "mopp": MODELS}
 VARIANTS = [
     ("por", {**LONGER, "hp.guide": "gradient", "hp.expectile": 0.7}),
-    ("edac", {"hp.eta": 0}),
     # On uniform actions the gap cannot fall below log(30 samples × a range of 2) = 4.1.
     ("cql", {**LONGER, "hp.lagrange": True, "hp.target_gap": 5, "hp.max_backup": True}),
     ("iql", {"train.n_step": 2}),
@@ -161,3 +161,10 @@ def test_eta_spreads_the_critics_slopes():
     # Ten critics that agree wholly give 10.
     assert agreement[0] > 8
     assert agreement[1] < 2
+
+
+def test_eta_changes_nothing_with_one_action(pendulum):
+    trainers = [make_trainer("edac", pendulum, {"hp.eta": eta, "train.total_train_steps": 20}) for eta in (0, 1)]
+    for trainer in trainers:
+        trainer.run()
+    assert_close(*(trainer.policy.algorithm.state() for trainer in trainers), atol=0, rtol=0)

@@ -62,7 +62,8 @@ class EDAC(Algorithm):
     def __init__(self, params: EDACParams, setup: Setup) -> None:
         members, observation, action = setup.members, setup.observation_size, setup.action_size
         self._setup, self._eta = setup, members.values(params.eta)
-        self._diversify = bool(self._eta.any())
+        # With one action the penalty's gradient is 0, but its rounding error is large wherever a slope is near 0.
+        self._diversify = bool(self._eta.any()) and action > 1
 
         sizes = (observation, *params.actor_hidden_sizes, 2 * action)
         self.actor = GaussianActor(members, "actor", sizes, start=small_output(1e-3))
