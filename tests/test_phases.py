@@ -12,7 +12,7 @@ from torch.testing import assert_close
 import rlx
 from rlx.core.storage import LocalFolder
 from rlx.data.sampling import bootstrapped
-from rlx.training.phase_store import PhaseStore
+from rlx.training.phase_store import PhaseStore, still_improving
 from tests.helpers import SMALL, SMALL_PHASES, cli, flags, make_trainer, refused, small, weights, write_hdf5
 
 ALL = {**SMALL, **SMALL_PHASES, "model.train_schedule": ["d", "b", "q", "vae_s", "agent"]}
@@ -109,6 +109,12 @@ def test_each_model_has_a_fixed_bootstrap_of_its_own():
     assert shares == pytest.approx([6321, 6321, 3996], rel=0.02)  # 1 - 1/e, and its square
 
 
+@pytest.mark.parametrize(("each_doubling", "warns"), [(0.6, True), (0.82, True), (0.97, False), (1, False)])
+def test_dynamics_are_still_improving_while_their_error_falls_even_slowly(each_doubling, warns):
+    errors = each_doubling ** np.log2(np.arange(1, 14))
+    assert still_improving([*errors, errors[-1] / 2]) == warns
+
+
 def test_the_behaviour_model_and_q_are_those_of_the_logging_policy():
     generator = np.random.default_rng(0)
     clock = np.resize([0.0, 1], 4000)
@@ -118,7 +124,9 @@ def test_the_behaviour_model_and_q_are_those_of_the_logging_policy():
     )
     fit = {**FIT, "batch_size": 64, "train_steps": 900}
     phases = {"train.phases.b": fit, "train.phases.q": fit, "train.discount": 0.5, "data.action_bounds": [-1, 1]}
-    trainer = make_trainer("bc", data, {"model.bc.train_schedule": ["b", "q", "agent"], **phases})
+    trainer = make_trainer(
+        "bc", data, {"model.bc.train_schedule": ["b", "q", "agent"], "train.device": "cpu", **phases}
+    )
     trainer.prepare()
     states = torch.tensor([[[-1.0, 1]]])
     mean, log_std = trainer.policy.models["b"](states)

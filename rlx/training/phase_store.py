@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 
 from rlx.core.errors import Busy, RlxError, UserError
 from rlx.core.state import Stateful
@@ -118,8 +118,16 @@ class PhaseStore:
                 f"The dynamics explain only {max(0, 1 - error):.0%} of the variance on held-out rows, so put little "
                 "trust in what is built on them. More data, data.history or more sensors may help."
             )
-        if steps == plan.steps and (len(errors) < 4 or errors[-2] < 0.7 * errors[len(errors) // 2 - 1]):
+        if steps == plan.steps and still_improving(errors):
             log.warning(f"The dynamics were still improving after {steps:,} updates. Raise {plan.section}.train_steps.")
+
+
+def still_improving(errors: Sequence[float]) -> bool:
+    """Whether the error fell by a tenth over the second half. The last is the elites' alone, so it is left out.
+
+    HalfCheetah's falls by under a fifth at each doubling, yet ten times the updates doubles mb_ope's rank correlation.
+    """
+    return len(errors) < 4 or errors[-2] < 0.9 * errors[len(errors) // 2 - 1]
 
 
 def _finished(folder: MemberFolder) -> MemberState | None:
