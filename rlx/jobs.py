@@ -54,7 +54,8 @@ def resolve(
     """
     typed = {key: value for layer in layers for key, value in dotted(layer)}
     origin = checked("train.start_from", str | None, typed.get("train.start_from"))
-    base = {**find_run(origin).latest_settings(), "train.device": "auto"} if origin else None
+    machine = {"train.device": "auto", "train.cuda_graphs": False}  # these belong to where the origin ran
+    base = {**find_run(origin).latest_settings(), **machine} if origin else None
     if base and (online or any(key.startswith("online.") for key in typed) or base.get("online.budget")):
         del base["train.total_train_steps"]  # it counted updates, or was worked out from a budget
         if "train.total_train_steps" in typed:

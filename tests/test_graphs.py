@@ -1,5 +1,8 @@
 """The GPU path. On a CPU, a graph is a list of torch's operations, run again on the same memory, with no Python."""
 
+from pathlib import Path
+
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -10,10 +13,24 @@ import rlx
 from rlx.algorithms.bc import BC
 from rlx.data.sampling import Sampler, Source
 from rlx.training.graphs import Replayer
-from tests.helpers import make_trainer, refused
+from rlx.training.phase_loop import PhaseLoop
+from rlx.training.phase_plan import PhasePlan
+from tests.helpers import (
+    SMALL,
+    SMALL_PHASES,
+    cli,
+    flags,
+    make_trainer,
+    pendulum_arrays,
+    refused,
+    small,
+    write_hdf5,
+    write_sweep,
+)
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 LONGER = {"train.seeds": [0, 1], "train.total_train_steps": 45, "train.device": "cpu"}
+PHASES = ("d", "b", "q", "vae_s")
 FIELDS = (
     "observations", "actions", "rewards", "next_observations", "discounts", "next_actions", "next_action_known",
     "successors", "successor_known", "past_actions", "terminals", "returns", "endless_returns",
@@ -74,6 +91,31 @@ def test_no_update_reads_the_host_or_changes_a_shape_and_its_replay_gives_the_sa
     assert replayed.row(1) | {"time": 0} == plain.row(1) | {"time": 0}
 
 
+def test_edacs_penalty_replays_too():
+    arrays = pendulum_arrays(1)
+    data = write_hdf5("two.hdf5", **arrays | {"actions": np.hstack([arrays["actions"], arrays["actions"][::-1]])})
+    plain, replayed = make_trainer("edac", data, LONGER), replaying("edac", data, LONGER)
+    plain.run()
+    replayed.run()
+    assert capture.replays
+    assert_close(replayed.policy.algorithm.state(), plain.policy.algorithm.state(), atol=0, rtol=0)
+
+
+def phase_loop(name, data, settings):
+    trainer = make_trainer("bc", data, {**SMALL_PHASES, **LONGER, **settings})
+    return PhaseLoop(PhasePlan(name, trainer.config), trainer.supply)
+
+
+@pytest.mark.parametrize("name", PHASES)
+def test_a_phases_replay_gives_the_same_weights(name, pendulum):
+    plain, replayed = (phase_loop(name, pendulum, {}) for _ in range(2))
+    replayed.replayer, capture.replays = Replayer(replayed.learner, capture), 0
+    plain.run()
+    replayed.run()
+    assert capture.replays
+    assert_close(replayed.learner.state(), plain.learner.state(), atol=0, rtol=0)
+
+
 def test_an_update_that_reads_the_step_is_refused(pendulum, monkeypatch):
     monkeypatch.setattr(BC, "update", lambda _, batch: batch.step)
     with pytest.raises(rlx.UserError, match=r"bc reads batch\.step"):
@@ -82,6 +124,24 @@ def test_an_update_that_reads_the_step_is_refused(pendulum, monkeypatch):
 
 def test_graphs_are_refused_without_a_gpu(pendulum):
     assert "needs a GPU" in refused("train", "bc", pendulum, "--train.cuda_graphs=true", "--train.device=cpu")
+
+
+def test_a_sweep_with_graphs_and_phases_is_planned_where_there_is_no_gpu(pendulum):
+    config = {**small("mopo"), "model.model_name": "mopo", "data.path": pendulum, "train.cuda_graphs": True}
+    file = write_sweep("sweep.yaml", config, metric="train/critic_loss", resources={"gpu": 1})
+    done = cli("sweep", file, "--dry-run")
+    assert done.status == 0, done.err
+
+
+def test_a_run_that_used_graphs_is_estimated_and_trained_on_by_a_cpu(pendulum):
+    record = Path(rlx.train("bc", pendulum, {**SMALL, "eval.n_eval_episodes": 0}).run_dir) / "run.json"
+    before, off, after = record.read_text().partition('"train.cuda_graphs": false')
+    record.write_text(before + off.replace("false", "true") + after)
+    own = {key: value for key, value in SMALL_PHASES.items() if key.startswith("env.")}
+    done = cli("evaluate", record.parent, "--method", "mb_ope", "--train.device=cpu", *flags(own))
+    assert (bool(off), done.status) == (True, 0), done.err
+    done = cli("train", "bc", pendulum, "--from", record.parent, "--train.device=cpu", "--out", "onward")
+    assert done.status == 0, done.err
 
 
 @pytest.mark.parametrize("most_bytes", [10**9, 100])
@@ -102,3 +162,26 @@ def test_real_graphs_give_the_weights_of_plain_updates(case):
     plain.run()
     replayed.run()
     assert_close(replayed.policy.algorithm.state(), plain.policy.algorithm.state(), atol=1e-5, rtol=1e-3)
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", PHASES)
+def test_real_graphs_give_a_phase_the_weights_of_plain_updates(name, pendulum):
+    plain, replayed = (
+        phase_loop(name, pendulum, {"train.device": "cuda", "train.cuda_graphs": graphs}) for graphs in (False, True)
+    )
+    plain.run()
+    replayed.run()
+    assert replayed.replayer
+    assert_close(replayed.learner.state(), plain.learner.state(), atol=1e-5, rtol=1e-3)
+
+
+@needs_gpu
+def test_a_gpu_gives_the_weights_of_a_cpu_to_rounding(case, monkeypatch, tmp_path):
+    states = []
+    for device in ("cpu", "cuda"):
+        monkeypatch.setenv("RLX_CACHE", str(tmp_path / device))  # so that each trains its own phases
+        trainer = make_trainer(*case, {**LONGER, "train.device": device, "train.total_train_steps": 20})
+        trainer.run()
+        states.append(trainer.policy.algorithm.state())
+    assert_close(*states, atol=1e-4, rtol=1e-3, check_device=False)

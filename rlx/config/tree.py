@@ -84,7 +84,7 @@ class TrainSettings:
     device: str = "auto"
     """auto, cpu, cuda or cuda:N."""
     cuda_graphs: bool = False
-    """Keep the dataset on the GPU, and replay the agent's updates as CUDA graphs. It has never been run on one."""
+    """Keep the dataset on the GPU, and replay the agent's and the phases' updates as CUDA graphs."""
     threads: Count = 1
     """CPU threads for updates. More are faster for large networks, and may change the last bits."""
     summary_freq: Count = 1000

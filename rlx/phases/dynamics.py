@@ -48,7 +48,7 @@ class DynamicsPhase(Phase):
         """Features, standardised targets, which of those are known and vary, and terminals."""
         targets = self.model.targets(self._targets(batch))
         known = batch.successor_known[:, None].expand_as(targets).clone()
-        known[:, -1] = 1
+        known[:, -1].fill_(1)
         features = self.model.features(batch.observations, batch.actions)
         return features, targets, known * (self.model.targets.spread > 0), batch.terminals
 

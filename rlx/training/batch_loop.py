@@ -1,5 +1,7 @@
 """The loop over batches of a dataset, for the agent and for each phase before it."""
 
+import functools
+import logging
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -13,17 +15,29 @@ from rlx.core.members import Members
 from rlx.core.streams import BLOCK
 from rlx.data.sampling import Batch, Sampler
 from rlx.phases.base import Phase
+from rlx.training.graphs import Replayer, cuda_capture
 from rlx.training.loop import Loop
+
+log = logging.getLogger("rlx")
 
 
 class BatchLoop(Loop):
     def __init__(self, learner: Algorithm | Phase, settings: TrainSettings, members: Members) -> None:
         super().__init__(settings, members)
         self.learner = learner
+        # A saved run keeps the setting, and may have its dynamics trained later where there is no GPU.
+        self._graphs = settings.cuda_graphs and members.device.type == "cuda"
+        self.replayer = Replayer(learner, cuda_capture(members.device)) if self._graphs else None
 
-    @property
     @abstractmethod
-    def _sampler(self) -> Sampler: ...
+    def _new_sampler(self) -> Sampler: ...
+
+    @functools.cached_property
+    def _sampler(self) -> Sampler:
+        sampler = self._new_sampler()
+        if self._graphs and not sampler.move_to_device(torch.cuda.mem_get_info(self.members.device)[0] // 2):
+            log.info("The dataset would take over half the GPU's free memory, so it is streamed.")
+        return sampler
 
     @abstractmethod
     def _measure(self) -> None:
@@ -59,6 +73,8 @@ class BatchLoop(Loop):
         self.seconds += time.perf_counter() - started
 
     def _learn(self, batches: Sequence[Batch]) -> list[Metrics]:
+        if self.replayer:
+            return self.replayer.update(batches)
         metrics = []
         for batch in batches:
             self.learner.between_updates(batch.step)

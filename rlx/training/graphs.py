@@ -9,6 +9,7 @@ from torch import Tensor
 from rlx.algorithms.base import Algorithm, Metrics
 from rlx.core.errors import ConfigError
 from rlx.data.sampling import Batch
+from rlx.phases.base import Phase
 
 CHUNK = 8
 Work = Callable[[], list[Metrics]]
@@ -50,10 +51,10 @@ def _tensors(batch: Batch) -> dict[tuple[bool, str], Tensor]:
 
 
 class _Chunk:
-    """Some updates in a row. It serves any steps that give the same answers to what the algorithm asked of these."""
+    """Some updates in a row. It serves any steps that give the same answers to what the learner asked of these."""
 
-    def __init__(self, algorithm: Algorithm, batches: Sequence[Batch]) -> None:
-        self._algorithm, self._first, self._length = algorithm, batches[0].step, len(batches)
+    def __init__(self, learner: Algorithm | Phase, batches: Sequence[Batch]) -> None:
+        self._learner, self._first, self._length = learner, batches[0].step, len(batches)
         self._inputs = {key: value.new_empty(len(batches), *value.shape) for key, value in _tensors(batches[0]).items()}
         self._asked: list[tuple[int, Callable[[int], bool], bool]] = []
         self._replay: Work | None = None
@@ -80,12 +81,12 @@ class _Chunk:
             )
             batch = Batch(**fields, noise=noise, _answer=functools.partial(self._answer, index))
             try:
-                metrics.append({k: v.detach() for k, v in self._algorithm.update(batch).items()})
+                metrics.append({k: v.detach() for k, v in self._learner.update(batch).items()})
             except AttributeError as error:
-                if (error.name, type(error.obj)) != ("step", Batch):
+                if (error.name, type(error.obj)) != ("step", Batch) or isinstance(self._learner, Phase):
                     raise
                 raise ConfigError(
-                    f"{self._algorithm.name} reads batch.step, which a graph would freeze. Use batch.every or "
+                    f"{self._learner.name} reads batch.step, which a graph would freeze. Use batch.every or "
                     "batch.before, or set train.cuda_graphs=false."
                 ) from error
         return metrics
@@ -96,10 +97,11 @@ class _Chunk:
 
 
 class Replayer:
-    def __init__(self, algorithm: Algorithm, capture: Capture) -> None:
-        self._algorithm, self._capture, self._chunks = algorithm, capture, list[_Chunk]()
+    def __init__(self, learner: Algorithm | Phase, capture: Capture) -> None:
+        self._learner, self._capture, self._chunks = learner, capture, list[_Chunk]()
         # Work between updates may read values on the host, so it stays outside the graphs.
-        self._length = CHUNK if type(algorithm).between_updates is Algorithm.between_updates else 1
+        regular = type(learner).between_updates in (Algorithm.between_updates, Phase.between_updates)
+        self._length = CHUNK if regular else 1
 
     def update(self, batches: Sequence[Batch]) -> list[Metrics]:
         """What does not fill a chunk goes one update at a time."""
@@ -107,8 +109,8 @@ class Replayer:
         while batches:
             length = self._length if len(batches) >= self._length else 1
             own, batches = batches[:length], batches[length:]
-            self._algorithm.between_updates(own[0].step)
+            self._learner.between_updates(own[0].step)
             if not (chunk := next((chunk for chunk in self._chunks if chunk.serves(own)), None)):
-                self._chunks.append(chunk := _Chunk(self._algorithm, own))
+                self._chunks.append(chunk := _Chunk(self._learner, own))
             metrics += chunk.run(own, self._capture)
         return metrics

@@ -1,7 +1,6 @@
 """Training one phase, with checks on rows that are held out."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Sequence
 
@@ -61,8 +60,7 @@ class PhaseLoop(BatchLoop):
     def finished(self) -> bool:
         return super().finished or bool(self.learner.stopping and self.learner.stopping.spent)
 
-    @functools.cached_property
-    def _sampler(self) -> Sampler:
+    def _new_sampler(self) -> Sampler:
         phase, supply = self.learner, self._supply
         return Sampler(
             Source(supply.dataset, supply.units, self._data.rows, phase.batch_fields, phase.discount),

@@ -68,7 +68,8 @@ def prepare(config: Config, dataset: Dataset, make_env: Callable[[], Any] | None
     problem = (_pose_onward if config.train.start_from else pose)(config, dataset, make_env)
     check_phases(config, dataset)
     if config.online.budget is None and (config.train.start_from or needed_phases(config)):
-        start(config, problem, lambda: dataset, device=torch.device("cpu"))  # fails now if the parts do not fit
+        plain = config.replace({"train.cuda_graphs": False})  # a sweep's driver may have no GPU
+        start(plain, problem, lambda: dataset, device=torch.device("cpu"))  # fails now if the parts do not fit
     return dataclasses.replace(problem, warnings=(*problem.warnings, *check_estimates(config, dataset)))
 
 

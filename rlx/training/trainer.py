@@ -1,7 +1,5 @@
 """Training a stack of agents, after their phases. The command line, RLlib and Tune all drive it."""
 
-import functools
-import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +7,6 @@ import torch
 from torch import Tensor
 
 from rlx.algorithms import registry
-from rlx.algorithms.base import Metrics
 from rlx.config.schedule import trains_agent
 from rlx.config.tree import Config
 from rlx.core.cpu import threads
@@ -17,19 +14,17 @@ from rlx.core.errors import ConfigError
 from rlx.core.members import Members, choose_device
 from rlx.core.storage import Folder
 from rlx.data.dataset import Dataset
-from rlx.data.sampling import Batch, Sampler, Source
+from rlx.data.sampling import Sampler, Source
 from rlx.evaluation.held_out import held_out_metrics
 from rlx.evaluation.rollouts import Rollouts
 from rlx.evaluation.support import support_metrics
 from rlx.training.batch_loop import BatchLoop
 from rlx.training.estimating import estimate, estimate_metrics
-from rlx.training.graphs import Replayer, cuda_capture, require_gpu
+from rlx.training.graphs import require_gpu
 from rlx.training.phase_store import PhaseStore
 from rlx.training.problem import Problem
 from rlx.training.stack import build_stack, load_members, member_tensors
 from rlx.training.supply import Supply
-
-log = logging.getLogger("rlx")
 
 
 class Trainer(BatchLoop):
@@ -54,10 +49,8 @@ class Trainer(BatchLoop):
         self.policy = build_stack(config, problem.units, members.device, self.supply)
         super().__init__(self.policy.algorithm, config.train, members)
         self.phases = PhaseStore(self.supply, self.policy.models, phases_home)
-        self.replayer: Replayer | None = None
         if config.train.cuda_graphs:
             require_gpu(members.device)
-            self.replayer = Replayer(self.policy.algorithm, cuda_capture(members.device))
         make_env = make_env or (problem.env.make if problem.env else None)
         self.rollouts = Rollouts(make_env) if make_env and not problem.rollouts_off else None
 
@@ -73,10 +66,9 @@ class Trainer(BatchLoop):
         if not self.finished and self.prepare(stop):
             super().run(until, stop=stop)
 
-    @functools.cached_property
-    def _sampler(self) -> Sampler:
+    def _new_sampler(self) -> Sampler:
         train, fields, supply = self.settings, self.learner.batch_fields, self.supply
-        sampler = Sampler(
+        return Sampler(
             Source(supply.dataset, self.problem.units, supply.split.training, fields, train.discount, train.n_step),
             self.members,
             noise=self.learner.noise(),
@@ -84,12 +76,6 @@ class Trainer(BatchLoop):
             total_steps=train.total_train_steps,
             earlier_steps=self.problem.earlier_steps,
         )
-        if train.cuda_graphs and not sampler.move_to_device(torch.cuda.mem_get_info(self.members.device)[0] // 2):
-            log.info("The dataset would take over half the GPU's free memory, so it is streamed.")
-        return sampler
-
-    def _learn(self, batches: Sequence[Batch]) -> list[Metrics]:
-        return self.replayer.update(batches) if self.replayer else super()._learn(batches)
 
     @property
     def makes_updates(self) -> bool:

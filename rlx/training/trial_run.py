@@ -87,6 +87,7 @@ def measure(config: Config, problem: Problem, dataset: Dataset) -> Cost:
     row = 2 * problem.units.history * dataset.observations.shape[1] + 2 * dataset.actions.shape[1]
     block = 16 * row * BLOCK * config.train.batch_size * len(config.train.seeds)  # gathered in float64, then scaled
     memory = PROCESS_BYTES + 3 * state + sum(kept) + block
+    config = config.replace({"train.cuda_graphs": False})  # a capture would be most of so short a run
     supply = Supply(config, problem, lambda: dataset, device)
     plans = [PhasePlan(name, config) for name in phases_of(config)]
     phases = {
