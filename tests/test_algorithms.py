@@ -47,7 +47,8 @@ def test_a_member_in_a_stack_equals_the_same_member_alone(case):
 
 def test_training_moves_every_network_and_seeds_differ(case):
     trainer = make_trainer(*case, {"train.seeds": [0, 1]})
-    before = member_state(trainer, 0) | {key: value[0].clone() for key, value in trainer.policy.carried_state().items()}
+    carried = {key: value[0].to("cpu", copy=True) for key, value in trainer.policy.carried_state().items()}
+    before = member_state(trainer, 0) | carried
     trainer.run()
     after, other = member_state(trainer, 0), member_state(trainer, 1)
     networks = [key for key in after if key.endswith(".flat")]
@@ -114,7 +115,8 @@ def test_a_policy_in_a_new_process_without_its_dataset_gives_the_same_actions(ca
     )
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert json.loads(printed) == rlx.load_policy("run", seed=2).act(observations).tolist()
-    np.testing.assert_allclose(json.loads(printed), trainer.policy.act(np.stack([observations] * 2))[1], atol=1e-6)
+    atol = 1e-6 if trainer.policy.device.type == "cpu" else 1e-4  # a loaded policy acts on the CPU
+    np.testing.assert_allclose(json.loads(printed), trainer.policy.act(np.stack([observations] * 2))[1], atol=atol)
 
 
 def test_the_command_line_and_rllib_give_the_same_weights(case):

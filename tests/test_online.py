@@ -149,7 +149,7 @@ def test_fine_tuning_starts_from_the_offline_run_and_mixes_its_data_with_new_ste
     assert weights(tuned.run_dir)[0].keys() > weights(offline.run_dir)[0].keys()
 
     cli("collect", "Pendulum-v1", "--policy", tuned.run_dir, "--experience", "--out", "met")
-    scale, rewards = run.record.problem.units.reward_scale, torch.stack(rewards).numpy()
+    scale, rewards = run.record.problem.units.reward_scale, torch.stack(rewards).cpu().numpy()
     assert rewards.shape == (10, 32)
     for source, drawn in ((pendulum, rewards[:, :8]), ("met", rewards[:, 8:])):
         known = rlx.load_dataset(source).rewards * scale
@@ -276,7 +276,7 @@ def test_offline_training_refuses_what_is_online(pendulum):
 def test_dqns_loss_by_hand(loss, expected):
     # With zero weights Q is 0, and so the errors are the rewards.
     keys = {"model.model_name": "dqn", "env.external.env_name": "CartPole-v1", "hp.loss": loss}
-    dqn, states = make_loop(keys).strategy.algorithm, torch.zeros(1, 4, 2)
+    dqn, states = make_loop(keys, {"train.device": "cpu"}).strategy.algorithm, torch.zeros(1, 4, 2)
     dqn.learner.critic.flat.zero_()
     batch = Batch(
         observations=states,
@@ -292,7 +292,7 @@ def test_dqns_loss_by_hand(loss, expected):
 def test_dqn_anneals_its_rate(anneal, step):
     # Adam's first step is as long as its rate.
     keys = {"model.model_name": "dqn", "env.external.env_name": "CartPole-v1", "hp.learning_rate": 0.1}
-    dqn, ones = make_loop(keys, {"hp.anneal": anneal}).strategy.algorithm, torch.ones(1, 4, 1)
+    dqn, ones = make_loop(keys, {"hp.anneal": anneal, "train.device": "cpu"}).strategy.algorithm, torch.ones(1, 4, 1)
     before = dqn.learner.critic.flat.clone()
     fields = {"rewards": ones[:, 0], "discounts": ones[:, 0], "actions": ones[:, :1].long(), "progress": tensor(0.75)}
     dqn.update(Batch(observations=ones, next_observations=ones, **fields))

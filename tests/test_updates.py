@@ -18,7 +18,7 @@ def plain(network, member, number=0):
     """One copy of one member's network, as `nn.Sequential`."""
     layers, index = [], member * network.flat.shape[1] + number
     for weight, bias in zip(network.parts[::2], network.parts[1::2], strict=True):
-        layer = nn.Linear(weight.shape[2], weight.shape[1])
+        layer = nn.Linear(weight.shape[2], weight.shape[1], device=weight.device)
         layer.load_state_dict({"weight": weight[index], "bias": bias[index, :, 0]})
         layers += [layer, nn.ReLU()]
     return nn.Sequential(*layers[:-1])
@@ -94,7 +94,8 @@ def test_iql(pendulum, member):
     trainer = make_trainer("iql", pendulum, {"train.seeds": [0, 1], "hp.actor_decay_steps": STEPS, **own, **RATES})
     ours, (rate, tau, gamma) = trainer.policy.algorithm.learner, (values[member] for values in RATES.values())
     expectile, beta = own["hp.expectile"][member], own["hp.inverse_temperature"][member]
-    actor, value, log_std = plain(ours.actor, member), plain(ours.value, member), torch.zeros(1, requires_grad=True)
+    actor, value = plain(ours.actor, member), plain(ours.value, member)
+    log_std = torch.zeros(1, device=trainer.members.device, requires_grad=True)
     critics = nn.ModuleList(plain(ours.critics, member, n) for n in (0, 1))
     old_critics = copy.deepcopy(critics)
     actor_optimizer = torch.optim.Adam([*actor.parameters(), log_std], rate)
