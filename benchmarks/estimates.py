@@ -1,11 +1,11 @@
 """How well FQE and the model-based estimate rank 12 policies, which are fixed beforehand.
 
-    python benchmarks/estimates.py Pendulum-v1 pendulum_random_v1.1.0.h5 --mix pendulum_v1.1.0.h5
+    python benchmarks/estimates.py Pendulum-v1 pendulum_random_v1.1.0.h5 --mix pendulum_v1.1.0.h5 --dynamics-steps 10000
     python benchmarks/estimates.py HalfCheetah-v5 DATA.hdf5
 
 A tenth of the episodes of --mix joins the data. The policies have 2×64 networks. Both estimates use all the
-data and their defaults, but for a cap of 10,000 updates on the dynamics. The truth is the mean discounted
-return of 50 episodes. Results are kept under --out, so the same command resumes.
+data and their defaults. The dynamics get up to 100,000 updates, as they do for a run of the default length. The
+truth is the mean discounted return of 50 episodes. Results are kept under --out, so the same command resumes.
 """
 
 import argparse
@@ -14,6 +14,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import torch
 from scipy.stats import spearmanr
 
 import rlx
@@ -54,13 +55,14 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("--mix")
     parser.add_argument("--methods", nargs="+", default=METHODS)
+    parser.add_argument("--dynamics-steps", type=int, default=100_000, help="the most updates of the dynamics")
     parser.add_argument("--out", type=Path, default=Path("runs/estimates"))
     arguments = parser.parse_args()
     mixed = {"data.mix": [arguments.mix], "data.mix_shares": [1, 0.1]} if arguments.mix else {}
     _, _, mean, std = rlx.load_dataset(arguments.data, mixed).observation_stats
     # With one scaler for all, one dynamics model judges them all.
     common = {**mixed, "data.observation_mean": mean, "data.observation_std": std, "tracking.enabled": False}
-    common |= {"hp.hidden_sizes": [64, 64], "hp.learning_rate": 1e-3}
+    common |= {"hp.hidden_sizes": [64, 64], "hp.learning_rate": 1e-3, "train.cuda_graphs": torch.cuda.is_available()}
     common |= {"env.external.env_name": arguments.env, "eval.n_eval_episodes": 0}
 
     rows = []
@@ -69,8 +71,9 @@ def main() -> None:
         run = rlx.train(name, arguments.data, {**common, **own, "train.total_train_steps": steps}, out=out).run_dir
         row = {}
         for key in ("true", *arguments.methods):
-            if not (file := out / f"{key}.json").exists():
-                settings = {"data.best_episodes": 1, "env.learned.train_steps": 10_000}
+            label = f"{key}-{arguments.dynamics_steps}" if key == "mb_ope" else key
+            if not (file := out / f"{label}.json").exists():
+                settings = {"data.best_episodes": 1, "env.learned.train_steps": arguments.dynamics_steps}
                 value = (
                     true_value(run, arguments.env) if key == "true" else evaluate(find_run(run), key, settings)["value"]
                 )
