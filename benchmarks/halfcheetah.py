@@ -1,10 +1,11 @@
 """Parity with d3rlpy on HalfCheetah data, and a longer run of IQL against cloning.
 
-    python benchmarks/halfcheetah.py DATA.hdf5 --peer .venv-d3rlpy/bin/python [rlx] [d3rlpy] [long]
+    python benchmarks/halfcheetah.py DATA.hdf5 --peer .venv-d3rlpy/bin/python [rlx] [d3rlpy] [long] [penalty]
 
 DATA is in D4RL's layout. For parity both libraries train 2×256 networks for 20,000 updates at batch 256
 and 3e-4, with standardised observations, raw rewards, a constant actor rate and no layer norm, over 3
-seeds. Both are scored on the same 10 episodes. Results are kept under --out, so the same command resumes.
+seeds. Both are scored on the same 10 episodes. `penalty` gives ReBRAC its layer norm back, and varies its
+actor penalty. Results are kept under --out, so the same command resumes.
 """
 
 import argparse
@@ -14,8 +15,10 @@ import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
-ENV, UPDATES, SEEDS, EPISODES = "HalfCheetah-v5", 20_000, (0, 1, 2), 10
+ENV, UPDATES, EPISODES = "HalfCheetah-v5", 20_000, 10
+PARTS = ("rlx", "d3rlpy", "long", "penalty")
 OWN = {
     "td3_bc": {},
     "iql": {"hp.actor_decay_steps": None},
@@ -31,7 +34,7 @@ COMMON = {
 
 
 def train_d3rlpy(path: str, name: str, seed: int, out: str) -> None:
-    """Runs in the peer's environment, and saves the actor as plain arrays."""
+    """Runs in the peer's environment."""
     import d3rlpy
     import h5py
     import numpy as np
@@ -59,14 +62,21 @@ def train_d3rlpy(path: str, name: str, seed: int, out: str) -> None:
 
     dataset.sample_transition_batch = sample
     algorithm.fit(dataset, UPDATES, UPDATES, logger_adapter=quiet, show_progress=False)
+    save_actor(algorithm, arrays["observations"][:100], out)
 
+
+def save_actor(algorithm: Any, probe: Any, out: str) -> None:
+    """The actor of a d3rlpy algorithm as plain arrays, with its actions at the `probe` observations."""
+    import numpy as np
+    import torch
+
+    scaler = algorithm.observation_scaler
     layers = [module for module in algorithm.impl.policy.modules() if isinstance(module, torch.nn.Linear)]
     weights = {
         f"{kind}{i}": getattr(layer, kind).detach().numpy()
         for i, layer in enumerate(layers)
         for kind in ("weight", "bias")
     }
-    probe = arrays["observations"][:100]
     np.savez(
         out, mean=scaler.mean, std=scaler.std + scaler.eps, probe=probe, actions=algorithm.predict(probe), **weights
     )
@@ -108,12 +118,17 @@ def row(library: str, name: str, scores: list[float]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    parser.add_argument("parts", nargs="*", default=["rlx", "d3rlpy", "long"])
+    parser.add_argument("parts", nargs="*", default=PARTS)
     parser.add_argument("--peer", help="the Python of an environment that has d3rlpy")
     parser.add_argument("--algorithms", nargs="+", choices=["bc", *OWN], default=["bc", *OWN])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--out", type=Path, default=Path("runs/halfcheetah"))
     arguments = parser.parse_intermixed_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"the parts are {', '.join(PARTS)}, and not {', '.join(unknown)}")
     arguments.out.mkdir(parents=True, exist_ok=True)
+
+    import torch
 
     import rlx
     from rlx.training.curves import named_curves
@@ -122,22 +137,29 @@ def main() -> None:
     def chosen(part: str, names: Iterable[str]) -> list[str]:
         return [name for name in names if part in arguments.parts and name in arguments.algorithms]
 
+    seeds = arguments.seeds
+    common = {**COMMON, "train.cuda_graphs": torch.cuda.is_available()}
+    parity = {**common, "train.seeds": seeds, "train.total_train_steps": UPDATES, "data.reward_scaling": "none"}
     for name in chosen("rlx", OWN):
-        budget = {"train.seeds": SEEDS, "train.total_train_steps": UPDATES, "data.reward_scaling": "none"}
-        run = rlx.train(name, arguments.data, {**COMMON, **OWN[name], **budget}, out=arguments.out / name)
+        run = rlx.train(name, arguments.data, {**parity, **OWN[name]}, out=arguments.out / name)
         row("rlx", name, [member.return_mean for member in run.members])
     for name in chosen("d3rlpy", OWN):
-        files = [arguments.out / f"d3rlpy-{name}-{seed}.npz" for seed in SEEDS]
-        for seed, file in zip(SEEDS, files, strict=True):
+        files = [arguments.out / f"d3rlpy-{name}-{seed}.npz" for seed in seeds]
+        for seed, file in zip(seeds, files, strict=True):
             if not file.exists():
                 job = json.dumps([arguments.data, name, seed, str(file)])
                 subprocess.run([arguments.peer, __file__, "--child", job], check=True, stdout=subprocess.DEVNULL)
         row("d3rlpy", name, [score_d3rlpy(file) for file in files])
     for name in chosen("long", ("bc", "iql")):
-        budget = {"train.seeds": SEEDS[:2], "train.total_train_steps": 200_000, "train.eval_freq": 20_000}
-        run = rlx.train(name, arguments.data, {**COMMON, **budget}, out=arguments.out / f"long-{name}")
+        budget = {"train.seeds": seeds[:2], "train.total_train_steps": 200_000, "train.eval_freq": 20_000}
+        run = rlx.train(name, arguments.data, {**common, **budget}, out=arguments.out / f"long-{name}")
         row("rlx, 200,000 updates", name, [member.return_mean for member in run.members])
         print([(point.step, round(point.value)) for point in named_curves(find_run(run.run_dir))["eval/return_mean"]])
+    for name in chosen("penalty", ("rebrac",)):
+        for penalty in (0.01, 0.1, 1):
+            out = arguments.out / f"{name}-{penalty}"
+            run = rlx.train(name, arguments.data, {**parity, "hp.actor_penalty": penalty}, out=out)
+            row(f"rlx, actor penalty {penalty}", name, [member.return_mean for member in run.members])
 
 
 if __name__ == "__main__":
