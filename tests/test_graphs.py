@@ -1,6 +1,7 @@
 """The GPU path. On a CPU, a graph is a list of torch's operations, run again on the same memory, with no Python."""
 
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 import rlx
 from rlx.algorithms.bc import BC
 from rlx.data.sampling import Sampler, Source
+from rlx.phases.settings import PhaseName
 from rlx.training.graphs import Replayer
 from rlx.training.phase_loop import PhaseLoop
 from rlx.training.phase_plan import PhasePlan
@@ -30,7 +32,7 @@ from tests.helpers import (
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 LONGER = {"train.seeds": [0, 1], "train.total_train_steps": 45, "train.device": "cpu"}
-PHASES = ("d", "b", "q", "vae_s")
+PHASES = [name for name in get_args(PhaseName) if name != "agent"]
 FIELDS = (
     "observations", "actions", "rewards", "next_observations", "discounts", "next_actions", "next_action_known",
     "successors", "successor_known", "past_actions", "terminals", "returns", "endless_returns",
