@@ -18,8 +18,8 @@ import torch
 from scipy.stats import spearmanr
 
 import rlx
-from rlx.training.offline import evaluate
-from rlx.training.sweep_folder import find_run
+from rlx.runs.sweep_folder import find_run
+from rlx.saved.estimates import evaluate
 
 DISCOUNT, EPISODES, METHODS = 0.99, 50, ("fqe", "mb_ope")
 POLICIES = [

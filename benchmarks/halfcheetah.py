@@ -131,8 +131,8 @@ def main() -> None:
     import torch
 
     import rlx
-    from rlx.training.curves import named_curves
-    from rlx.training.sweep_folder import find_run
+    from rlx.runs.curves import named_curves
+    from rlx.runs.sweep_folder import find_run
 
     def chosen(part: str, names: Iterable[str]) -> list[str]:
         return [name for name in names if part in arguments.parts and name in arguments.algorithms]

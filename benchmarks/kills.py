@@ -19,21 +19,14 @@ from collections import Counter
 from pathlib import Path
 
 import rlx
-import tests.conftest  # noqa: F401 (keeps Ray and MLflow on this machine)
-from rlx.training.sweep_folder import find_run
-from tests.helpers import (
-    end_group,
-    finish,
-    pendulum_arrays,
-    saved_steps,
-    spawn,
-    wait_for,
-    weights,
-    write_hdf5,
-    write_sweep,
-)
-from tests.tracked import mlflow_faults
-from tests.two_nodes import Nodes
+from benchmarks.harness.commands import finish, spawn
+from benchmarks.harness.isolation import isolate
+from benchmarks.harness.processes import end_group, wait_for
+from benchmarks.harness.runs import saved_steps, weights
+from benchmarks.harness.samples import pendulum_arrays, write_hdf5, write_sweep
+from benchmarks.harness.tracked import mlflow_faults
+from benchmarks.harness.two_nodes import Nodes
+from rlx.runs.sweep_folder import find_run
 
 CONFIG = {
     "model.model_name": "td3_bc",
@@ -100,6 +93,7 @@ def disturbed_sweep(nodes: Nodes, kills: int, chance: random.Random) -> tuple[di
 
 
 def main() -> None:
+    isolate()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)

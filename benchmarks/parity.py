@@ -1,6 +1,9 @@
 """rlx's losses beside d3rlpy's, on the same weights, batch and noise.
 
     python benchmarks/parity.py --peer PYTHON
+    python benchmarks/parity.py --peer PYTHON --record tests/fixtures/d3rlpy-losses.safetensors
+
+The second form saves d3rlpy's side for smaller networks, so that the tests can compare without d3rlpy.
 
 Each case is one real `Algorithm.update` of a stack of two members, at a learning rate too small to move
 a weight. The members differ in weights, batch and settings, and each has a d3rlpy model of its own.
@@ -43,16 +46,18 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import safetensors.torch
 import torch
 from torch import Tensor
 
 from rlx.algorithms import registry
 from rlx.algorithms.base import Algorithm, Setup
 from rlx.core.members import Members
-from rlx.data.sampling import Batch
+from rlx.data.batches.sampling import Batch
 
 TOLERANCE = 1e-4
 SIZES = {"members": 2, "rows": 64, "observation": 5, "action": 3, "hidden": [32, 24], "learning_rate": 1e-30}
+RECORDED_SIZES = {**SIZES, "rows": 16, "hidden": [10, 8]}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -155,30 +160,45 @@ CASES = [
 ]
 
 
-def run_peer(python: str) -> dict:
-    request = json.dumps({"sizes": SIZES, "cases": [dataclasses.asdict(each) for each in CASES]})
+def request(sizes: dict) -> str:
+    return json.dumps({"sizes": sizes, "cases": [dataclasses.asdict(each) for each in CASES]})
+
+
+def run_peer(python: str, sizes: dict) -> tuple[str, dict[str, Tensor]]:
+    """d3rlpy's version, and its tensors as [member, ...], each under the key `case/group/name`."""
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "peer.pt"
         command = [python, str(Path(__file__).with_name("parity_peer.py")), str(path)]
-        done = subprocess.run(command, input=request, capture_output=True, text=True)
+        done = subprocess.run(command, input=request(sizes), capture_output=True, text=True)
         if done.returncode:
             raise SystemExit(done.stderr)
-        return torch.load(path, weights_only=True)
+        peer = torch.load(path, weights_only=True)
+    return peer["version"], {
+        f"{each.label}/{group}/{name}": torch.stack([member[group][name] for member in members])
+        for each, members in zip(CASES, peer["cases"], strict=True)
+        for group, tensors in members[0].items()
+        for name in tensors
+    }
 
 
-def build(case: Case) -> Algorithm:
+def record(python: str, path: Path) -> None:
+    version, tensors = run_peer(python, RECORDED_SIZES)
+    safetensors.torch.save_file(tensors, path, metadata={"d3rlpy": version, "request": request(RECORDED_SIZES)})
+
+
+def build(case: Case, sizes: dict) -> Algorithm:
     form = registry.algorithm_class(case.name, discrete=case.peer.startswith("Discrete"))
     settings = {key: tuple(value) if isinstance(value, list) else value for key, value in case.ours.items()}
     for field in dataclasses.fields(form.Params):
         if field.name.endswith("hidden_sizes"):
-            settings[field.name] = tuple(SIZES["hidden"])
+            settings[field.name] = tuple(sizes["hidden"])
         elif field.name.endswith("learning_rate"):
-            settings[field.name] = SIZES["learning_rate"]
-    members = Members(tuple(range(SIZES["members"])), torch.device("cpu"))
+            settings[field.name] = sizes["learning_rate"]
+    members = Members(tuple(range(sizes["members"])), torch.device("cpu"))
     setup = Setup(
         members=members,
-        observation_size=SIZES["observation"],
-        action_size=SIZES["action"],
+        observation_size=sizes["observation"],
+        action_size=sizes["action"],
         total_steps=2,
         target_rate=members.values(0.005),
         weight_decay=members.values(0),
@@ -198,26 +218,26 @@ def gradient(algorithm: Algorithm, network: str) -> Tensor:
     return 10 * part(algorithm, name).state()["mean0"]
 
 
-def compare(case: Case, members: list[dict]) -> Iterator[tuple[str, Tensor, Tensor]]:
+def compare(case: Case, peer: dict[str, Tensor], sizes: dict) -> Iterator[tuple[str, Tensor, Tensor]]:
     """Each quantity's name, and its values in rlx and in d3rlpy, as [member, value]."""
     weights, fields, noise, results = (
-        {name: torch.stack([member[group][name] for member in members]) for name in members[0][group]}
+        {key.rpartition("/")[2]: value for key, value in peer.items() if key.startswith(f"{case.label}/{group}/")}
         for group in ("weights", "fields", "noise", "results")
     )
-    algorithm = build(case)
+    algorithm = build(case, sizes)
     for name, values in weights.items():
         flat = part(algorithm, name).flat
         flat.copy_(values.view_as(flat))
     if case.peer in ("CQL", "CalQL"):
-        part(algorithm, "actor").flat[..., -SIZES["action"] :] += 1
-        noise.setdefault("backup", torch.zeros(len(members), SIZES["action"], 1, SIZES["rows"]))
+        part(algorithm, "actor").flat[..., -sizes["action"] :] += 1
+        noise.setdefault("backup", torch.zeros(sizes["members"], sizes["action"], 1, sizes["rows"]))
     asked = {name: fields[name] for name in algorithm.batch_fields}
     # The second update is the first in which TD3's actor steps.
     ours = algorithm.update(Batch(step=1, progress=torch.tensor(0.5), noise=noise, **asked))
     ours["actions"] = algorithm.act(fields["observations"])
     for name, theirs in results.items():
         value = gradient(algorithm, name.split()[0]) if name.endswith("gradient") else ours[name]
-        value = value.detach().double().reshape(len(members), -1)
+        value = value.detach().double().reshape(sizes["members"], -1)
         yield name, value, theirs.double().reshape_as(value)
 
 
@@ -228,14 +248,19 @@ def shown(values: Tensor) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--peer", required=True, help="the Python of an environment that has d3rlpy")
-    peer = run_peer(parser.parse_args().peer)
+    parser.add_argument("--record", type=Path, help="save d3rlpy's side in this file, and compare nothing")
+    arguments = parser.parse_args()
+    if arguments.record:
+        record(arguments.peer, arguments.record)
+        return
+    version, peer = run_peer(arguments.peer, SIZES)
     torch.set_num_threads(1)
 
-    print(f"| Algorithm | Quantity | rlx | d3rlpy {peer['version']} | Largest difference |")
+    print(f"| Algorithm | Quantity | rlx | d3rlpy {version} | Largest difference |")
     print("|---|---|---|---|---|")
     differences = []
-    for each, members in zip(CASES, peer["cases"], strict=True):
-        for name, ours, theirs in compare(each, members):
+    for each in CASES:
+        for name, ours, theirs in compare(each, peer, SIZES):
             differences.append((ours - theirs).abs().max())
             verdict = f"{differences[-1]:.1e}" + ("" if differences[-1] <= TOLERANCE else " **differs**")
             print(f"| {each.label} | {name.replace('_', ' ')} | {shown(ours)} | {shown(theirs)} | {verdict} |")

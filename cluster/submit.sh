@@ -24,6 +24,15 @@ if [[ $out != /* && $out != s3://* ]]; then
   exit 2
 fi
 
+secret='://[^ ]*[^/]@|[?&;][[:alnum:]_.-]*(pass|pwd|secret|token|key)[[:alnum:]_.-]*='
+for word in "$out" "$@"; do
+  if [[ $word =~ $secret ]]; then
+    echo "error: An argument holds a login, and Ray records a job's command for all to read. Leave it out, and set" \
+      "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD where Ray starts on the head." >&2
+    exit 2
+  fi
+done
+
 command=(
   ray job submit
   --address "${RAY_ADDRESS:-http://127.0.0.1:8265}"

@@ -7,16 +7,6 @@ if TYPE_CHECKING:
     from rlx.api import load_dataset, load_learned_env, load_policy, load_results, train, train_online
     from rlx.core.errors import RlxError, UserError
 
-_HOMES = {
-    "train": "rlx.api",
-    "train_online": "rlx.api",
-    "load_dataset": "rlx.api",
-    "load_learned_env": "rlx.api",
-    "load_policy": "rlx.api",
-    "load_results": "rlx.api",
-    "RlxError": "rlx.core.errors",
-    "UserError": "rlx.core.errors",
-}
 __all__ = [
     "RlxError",
     "UserError",
@@ -33,6 +23,6 @@ def __getattr__(name: str) -> Any:
     """Names load when first used, so that `rlx --help` does not wait for torch."""
     if name == "sb3":
         return importlib.import_module("rlx.sb3")
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'rlx' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module("rlx.core.errors" if name.endswith("Error") else "rlx.api"), name)

@@ -4,7 +4,7 @@ from rlx.algorithms.base import TRANSITION, Algorithm, Metrics, Setup
 from rlx.algorithms.registry import register
 from rlx.core.settings import Count, NonNegative, PerMember, Positive, Range, Sizes
 from rlx.core.streams import Noise
-from rlx.data.sampling import Batch
+from rlx.data.batches.sampling import Batch
 from rlx.nets.actors import TanhActor
 from rlx.nets.critics import Critics, Value
 from rlx.nets.mlp import MLP

@@ -2,15 +2,14 @@
 
 import os
 import shutil
-import sys
-import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from benchmarks.harness.isolation import isolate
+from benchmarks.harness.samples import pendulum_arrays, random_episodes, write_hdf5
 from rlx.algorithms import registry
-from tests.helpers import pendulum_arrays, random_episodes, write_hdf5
 
 FORMS = [
     (name, discrete)
@@ -21,29 +20,10 @@ FORMS = [
 QUICK_FORMS = {("bc", False), ("td3_bc", False), ("iql", False), ("cql", True), ("mopo", False)}
 """The quick tier runs the shared suite on these alone."""
 
-HOME = Path(tempfile.mkdtemp(prefix="rlx-"))  # short, because Ray's socket paths are limited
-# Ray asks cloud metadata addresses which cloud it is on, unless this file exists.
-(HOME / "ray_bootstrap_config.yaml").write_text("{}")
-if shutil.which("pyenv"):
-    os.environ.setdefault("PYENV_ROOT", str(Path.home() / ".pyenv"))
-for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "XDG_CACHE_HOME", "XDG_DATA_HOME", "MINARI_DATASETS_PATH"):
-    os.environ.pop(name, None)
-os.environ.update(
-    HOME=str(HOME),
-    PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-    RLX_CACHE=str(HOME / "cache"),
-    RAY_TMPDIR=str(HOME),
-    RAY_USAGE_STATS_ENABLED="0",
-    RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9/",
-    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
-    MLFLOW_DISABLE_TELEMETRY="true",
-    MLFLOW_MODEL_CATALOG_URI="",
-    ORT_DISABLE_TELEMETRY="1",
-    DO_NOT_TRACK="true",
-    WANDB_MODE="offline",
-    HF_HUB_OFFLINE="1",
-    AWS_EC2_METADATA_DISABLED="true",
-)
+WITHOUT_SERVICES = {"test_algorithms", "test_data_gap", "test_hyperparameters", "test_known_answers"}
+"""The slow tests in these files start no server, so any worker may run them."""
+
+HOME = isolate()
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -53,7 +33,7 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     """Tests that start Ray or a server run one after another, on one worker."""
     for item in items:
-        if item.get_closest_marker("slow") and item.path.stem not in ("test_algorithms", "test_known_answers"):
+        if item.get_closest_marker("slow") and item.path.stem not in WITHOUT_SERVICES:
             item.add_marker(pytest.mark.xdist_group("services"))
         if "case" in item.fixturenames and item.callspec.params["case"] not in QUICK_FORMS:
             item.add_marker(pytest.mark.slow)

@@ -18,11 +18,12 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.harness import ROOT
+from benchmarks.harness.samples import write_hdf5, write_sweep
 from benchmarks.speed import table
 from benchmarks.speed.common import arrays
 from benchmarks.speed.table import CASES, SIZES, SWEEP_STEPS
 from rlx.core.cpu import one_dnn_is_exact
-from tests.helpers import ROOT, write_hdf5, write_sweep
 
 ALPHAS, SEEDS = (1.0, 2.0, 2.5, 4.0), (0, 1, 2, 3)
 _BEST = {"OMP_NUM_THREADS": "1", "MALLOC_TRIM_THRESHOLD_": str(2**29), "MALLOC_MMAP_THRESHOLD_": str(2**29)}

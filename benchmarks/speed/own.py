@@ -8,20 +8,20 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.speed.common import arrays, rate, serve
 from rlx.config.loading import build_config
 from rlx.core.cpu import updating
-from rlx.data.loading import open_dataset
-from rlx.training.preparing import prepare, start
-from rlx.training.trainer import Trainer
+from rlx.data.ingest.loading import open_dataset
+from rlx.jobs.offline import OfflineJob
+from rlx.training.offline_loop import OfflineLoop
 
 
-def trainer(name: str, width: int, members: int, settings: dict | None = None) -> Trainer:
+def make_loop(name: str, width: int, members: int, settings: dict | None = None) -> OfflineLoop:
     own = {"model.model_name": name, "hp.hidden_sizes": [width, width], "train.seeds": range(members)}
     config = build_config({**own, "train.device": "cpu"}, settings or {})
     dataset = open_dataset(config.data, source=None if config.data.path else arrays())
-    return start(config, prepare(config, dataset), lambda: dataset)
+    return OfflineJob.check(config, dataset).start()
 
 
 def updates(name: str, width: int, members: int, settings: dict | None = None) -> float:
-    loop, steps = trainer(name, width, members, settings), 4 if name == "cql" else 32
+    loop, steps = make_loop(name, width, members, settings), 4 if name == "cql" else 32
 
     def work() -> int:
         loop.run(loop.step + steps)
@@ -32,7 +32,7 @@ def updates(name: str, width: int, members: int, settings: dict | None = None) -
 
 def gpu_updates(name: str, width: int, members: int) -> float:
     torch.backends.cuda.matmul.fp32_precision = "tf32"
-    loop = trainer(name, width, members, {"train.device": "cuda", "train.cuda_graphs": True})
+    loop = make_loop(name, width, members, {"train.device": "cuda", "train.cuda_graphs": True})
 
     def work() -> int:
         loop.run(loop.step + loop.settings.summary_freq)  # a summary waits for the device
@@ -43,7 +43,7 @@ def gpu_updates(name: str, width: int, members: int) -> float:
 
 def arithmetic(name: str, width: int) -> float:
     """The floating-point operations in the matrix products of one member's update."""
-    loop = trainer(name, width, 1)
+    loop = make_loop(name, width, 1)
     with FlopCounterMode(display=False) as counter:
         loop.run(2)
     return counter.get_total_flops() / 2
@@ -64,7 +64,7 @@ def product_rate() -> float:
 
 def scaling(path: str, steps: int) -> tuple[float, float]:
     """Milliseconds for a member's update, and megabytes of private memory at the end."""
-    loop = trainer("td3_bc", 64, 8, {"data.path": path})
+    loop = make_loop("td3_bc", 64, 8, {"data.path": path})
     loop.run(32)
     started = time.perf_counter()
     loop.run(32 + steps)

@@ -16,12 +16,11 @@ from rlx.algorithms import (  # noqa: F401
     mobile,
     mopo,
     mopp,
-    own_strategy,
     por,
     ppo,
     rebrac,
     sac,
-    sb3,
     sql,
+    stand_ins,
     td3_bc,
 )

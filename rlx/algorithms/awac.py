@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rlx.algorithms.base import Algorithm, Metrics, Setup
-from rlx.algorithms.losses import critic_loss, exponential_weights, weighted_likelihood_loss
-from rlx.algorithms.presets import locomotion
+from rlx.algorithms.base import Algorithm, Metrics, OnlineMode, Setup, locomotion
+from rlx.algorithms.components.losses import critic_loss, exponential_weights, weighted_likelihood_loss
 from rlx.algorithms.registry import register
-from rlx.core.settings import Count, Positive, Sizes
+from rlx.core.settings import Copies, Positive, Sizes
 from rlx.core.streams import Noise
-from rlx.data.sampling import Batch
+from rlx.data.batches.sampling import Batch
 from rlx.nets.actors import LogStd, gaussian_log_density
 from rlx.nets.critics import Critics
 from rlx.nets.mlp import MLP
@@ -24,7 +23,7 @@ class AWACParams:
     inverse_temperature: Positive = 3.0
     """1/λ. Larger values favour high-advantage actions."""
     max_weight: Positive = 100.0
-    critics: Count = 2
+    critics: Copies = 2
     actor_hidden_sizes: Sizes = (256, 256, 256)
     critic_hidden_sizes: Sizes = (256, 256, 256)
     actor_learning_rate: Positive = 3e-4
@@ -36,7 +35,7 @@ class AWAC(Algorithm):
     name = "awac"
     Params = AWACParams
     acts_with = ("actor",)
-    strategy = "off_policy"
+    online_mode = OnlineMode.OFF_POLICY
     presets = {**locomotion(), "antmaze": {"hp.inverse_temperature": 10}}
 
     def __init__(self, params: AWACParams, setup: Setup) -> None:
@@ -70,8 +69,8 @@ class AWAC(Algorithm):
 
         mean = self.actor.forward(observations)
         with torch.no_grad():
-            own = self.critics(observations, self._sample(mean, batch.noise["baseline"])).amin(dim=1)
-            advantage = self.critics(observations, batch.actions).amin(dim=1) - own
+            baseline = self.critics(observations, self._sample(mean, batch.noise["baseline"])).amin(dim=1)
+            advantage = self.critics(observations, batch.actions).amin(dim=1) - baseline
         weights = exponential_weights(advantage, inverse_temperature=self._inverse_temperature, limit=self._max_weight)
         actor_loss = weighted_likelihood_loss(gaussian_log_density(batch.actions, mean, self.log_std()), weights)
         self.actor_optimizer.step(actor_loss)

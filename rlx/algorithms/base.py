@@ -1,20 +1,22 @@
 """What the engine asks of an algorithm, and what it gives one."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from abc import ABCMeta, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 from typing import Any, ClassVar, Protocol
 
 from torch import Tensor
 
-from rlx.algorithms.presets import Presets
+from rlx.algorithms.state_check import check_state
+from rlx.core.errors import ConfigError
 from rlx.core.members import Members
 from rlx.core.settings import PerMember
 from rlx.core.state import Stateful
 from rlx.core.streams import Noise
-from rlx.data.buffer import Buffer
-from rlx.data.sampling import Batch
-from rlx.data.transitions import Transitions
+from rlx.data.batches.buffer import Buffer
+from rlx.data.batches.sampling import Batch
+from rlx.data.batches.transitions import Transitions
 from rlx.data.units import Units
 from rlx.dynamics.ensemble import Ensemble
 from rlx.dynamics.world import World
@@ -26,10 +28,36 @@ Metrics = dict[str, Tensor]
 
 TRANSITION = ("observations", "actions", "rewards", "next_observations", "discounts")
 """The batch fields of a one-step backup."""
+Presets = dict[str, dict[str, Any]]
+"""For each name, values by dotted key."""
+
+LOCOMOTION = tuple(
+    f"{robot}-{quality}"
+    for robot in ("halfcheetah", "hopper", "walker2d")
+    for quality in ("medium", "medium-replay", "medium-expert")
+)
+"""The D4RL datasets that the papers tuned for. Each algorithm's file holds its own settings."""
+RAW_STATES = {"data.observation_scaler": "none"}
 
 
-class Supply(Protocol):
-    """The data, for work between updates."""
+class OnlineMode(StrEnum):
+    """How an algorithm learns in an environment. `rlx.jobs.online` makes the strategy for each."""
+
+    OFF_POLICY = auto()
+    ON_POLICY = auto()
+    SB3 = auto()
+    """Stable-Baselines3 learns, and the algorithm only holds its policy."""
+    USER_STRATEGY = auto()
+    """An object of the user's learns and acts, and the algorithm is a placeholder."""
+
+    @property
+    def is_native(self) -> bool:
+        """Whether the algorithm's own `explore` and `update` do the learning."""
+        return self in (OnlineMode.OFF_POLICY, OnlineMode.ON_POLICY)
+
+
+class DataAccess(Protocol):
+    """The training data, for an algorithm's work between updates."""
 
     @property
     def size(self) -> int:
@@ -63,30 +91,41 @@ class Setup:
     units: Units | None = None
     tasks: int = 1
     """How many are listed in `online.tasks`."""
-    supply: Supply | None = None
+    data_access: DataAccess | None = None
     """None if the stack is built only to act."""
 
-    def adam(self, *networks: Weights, learning_rate: PerMember, most_norm: PerMember | None = None) -> Adam:
-        rate, norm = self.members.values(learning_rate), None if most_norm is None else self.members.values(most_norm)
-        return Adam(*networks, learning_rate=rate, weight_decay=self.weight_decay, most_norm=norm)
+    def adam(self, *networks: Weights, learning_rate: PerMember, max_norm: PerMember | None = None) -> Adam:
+        rate, norm = self.members.values(learning_rate), None if max_norm is None else self.members.values(max_norm)
+        return Adam(*networks, learning_rate=rate, weight_decay=self.weight_decay, max_norm=norm)
 
-    def data(self) -> Supply:
-        assert self.supply
-        return self.supply
+    def data(self) -> DataAccess:
+        assert self.data_access
+        return self.data_access
 
     @property
     def data_size(self) -> int:
-        return self.supply.size if self.supply else 1
+        return self.data_access.size if self.data_access else 1
 
     def buffer(self, capacity: int, widths: Mapping[str, int | None]) -> Buffer:
         """`train.model_buffer_size` overrides the capacity."""
-        return Buffer(self.members, (self.buffer_size or capacity) if self.supply else 1, widths)
+        return Buffer(self.members, (self.buffer_size or capacity) if self.data_access else 1, widths)
 
 
-class Algorithm(Stateful, ABC):
+class _CheckedWhenBuilt(ABCMeta):
+    """Checks an algorithm's state once its outermost `__init__` has returned."""
+
+    def __call__(cls, params: Any, setup: Setup, *args: Any, **kwargs: Any) -> Any:
+        algorithm = super().__call__(params, setup, *args, **kwargs)
+        check_state(algorithm, len(setup.members), borrowed=[setup, params])
+        algorithm._state_keys = frozenset(algorithm.state())
+        return algorithm
+
+
+class Algorithm(Stateful, metaclass=_CheckedWhenBuilt):
     """A stack of independent members, in scaled units.
 
-    Networks, optimisers and tensors kept in public attributes are checkpointed.
+    Networks, optimisers and tensors are checkpointed if `__init__` puts them in public attributes, alone or in lists,
+    tuples and dicts. An algorithm that keeps them in any other way is refused.
     """
 
     name: ClassVar[str]
@@ -102,9 +141,8 @@ class Algorithm(Stateful, ABC):
     """Those that must be trained first. Their models are in `Setup.models`."""
     plans: ClassVar[bool] = False
     """A planner makes no updates: it searches its phases' models at each step, and may remember its last plan."""
-    strategy: ClassVar[str | None] = None
-    """How it learns online, if it can: off_policy and on_policy use `explore`. `module:function` makes a strategy
-    from its hyperparameters."""
+    online_mode: ClassVar[OnlineMode | None] = None
+    """How the algorithm learns in an environment, if it can."""
     learns_offline: ClassVar[bool] = True
     needs_dataset: ClassVar[bool] = False
     """Whether it needs one online too."""
@@ -113,8 +151,19 @@ class Algorithm(Stateful, ABC):
     presets: ClassVar[Presets] = {}
     """The paper's settings for its datasets, which `model.preset` names."""
 
+    _state_keys: frozenset[str] | None = None
+
     @abstractmethod
     def __init__(self, params: Any, setup: Setup) -> None: ...
+
+    def state(self) -> dict[str, Tensor]:
+        state = super().state()
+        if self._state_keys is not None and (changed := self._state_keys.symmetric_difference(state)):
+            raise ConfigError(
+                f"{type(self).__name__}.{min(changed)} was added or removed after __init__, so a checkpoint could "
+                "not be loaded again. Make it in __init__ or, if it is not state, start its name with an underscore."
+            )
+        return state
 
     def noise(self) -> dict[str, Noise]:
         """The random numbers that each batch must carry, by name."""
@@ -142,3 +191,11 @@ class Algorithm(Stateful, ABC):
 
     def reset(self) -> None:
         """Called before each episode, for a policy that remembers earlier steps."""
+
+
+def locomotion(common: dict[str, Any] | None = None, by_dataset: dict[str, Sequence[Any]] | None = None) -> Presets:
+    """`by_dataset` gives a key's nine values, in the order of `LOCOMOTION`."""
+    return {
+        name: {**(common or {}), **{key: values[index] for key, values in (by_dataset or {}).items()}}
+        for index, name in enumerate(LOCOMOTION)
+    }

@@ -5,12 +5,11 @@ from typing import Literal
 
 from torch import Tensor
 
-from rlx.algorithms.base import Algorithm, Metrics, Setup
-from rlx.algorithms.losses import choice_loss, cloning_loss
-from rlx.algorithms.presets import locomotion
+from rlx.algorithms.base import Algorithm, Metrics, Setup, locomotion
+from rlx.algorithms.components.losses import choice_loss, cloning_loss
 from rlx.algorithms.registry import register
 from rlx.core.settings import NonNegative, Positive, Sizes
-from rlx.data.sampling import Batch
+from rlx.data.batches.sampling import Batch
 from rlx.nets.actors import GaussianActor, SquashedGaussian, TanhActor, best_choice, bounded_log_std
 from rlx.nets.mlp import MLP
 
@@ -42,9 +41,9 @@ class BC(Algorithm):
     presets = locomotion()
 
     def __init__(self, params: BCParams, setup: Setup) -> None:
-        kind, outputs = (TanhActor, 1) if params.loss == "mse" else (GaussianActor, 2)
+        actor_class, outputs = (TanhActor, 1) if params.loss == "mse" else (GaussianActor, 2)
         sizes = (setup.observation_size, *params.actor_hidden_sizes, outputs * setup.action_size)
-        self.actor = kind(setup.members, "actor", sizes)
+        self.actor = actor_class(setup.members, "actor", sizes)
         self.actor_optimizer = setup.adam(self.actor, learning_rate=params.actor_learning_rate)
 
     def _loss(self, observations: Tensor, actions: Tensor) -> Tensor:

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from rlx.algorithms.base import Algorithm, Metrics, Setup
-from rlx.algorithms.double_q import DoubleQLearner, DoubleQParams
-from rlx.algorithms.losses import choice_loss
+from rlx.algorithms.components.double_q import DoubleQLearner, DoubleQParams
+from rlx.algorithms.components.losses import choice_loss
 from rlx.algorithms.registry import register
 from rlx.core.settings import NonNegative, PerMember, Positive, Range, Sizes
-from rlx.data.sampling import Batch
+from rlx.data.batches.sampling import Batch
 from rlx.nets.actors import best_choice
 from rlx.nets.mlp import MLP
 

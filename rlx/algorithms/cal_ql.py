@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from rlx.algorithms.base import TRANSITION, Algorithm, Metrics, Setup
-from rlx.algorithms.conservative import PRESETS, ConservativeLearner, ConservativeParams
+from rlx.algorithms.base import TRANSITION, Algorithm, Metrics, OnlineMode, Setup
+from rlx.algorithms.components.conservative import PRESETS, ConservativeLearner, ConservativeParams
 from rlx.algorithms.registry import register
 from rlx.core.streams import Noise
-from rlx.data.sampling import Batch
+from rlx.data.batches.sampling import Batch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +24,7 @@ class CalQL(Algorithm):
     name = "cal_ql"
     Params = CalQLParams
     acts_with = ("learner.actor",)
-    strategy = "off_policy"
+    online_mode = OnlineMode.OFF_POLICY
     presets = {
         **PRESETS,
         "adroit": {**PRESETS["adroit"], "hp.max_backup": True},

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from rlx.algorithms.base import Algorithm, Metrics, Setup
-from rlx.algorithms.conservative import PRESETS, ConservativeLearner, ConservativeParams
-from rlx.algorithms.double_q import DoubleQLearner, DoubleQParams
+from rlx.algorithms.components.conservative import PRESETS, ConservativeLearner, ConservativeParams
+from rlx.algorithms.components.double_q import DoubleQLearner, DoubleQParams
 from rlx.algorithms.registry import register
 from rlx.core.settings import NonNegative
 from rlx.core.streams import Noise
-from rlx.data.sampling import Batch
+from rlx.data.batches.sampling import Batch
 from rlx.nets.actors import best_choice
 
 

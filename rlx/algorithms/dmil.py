@@ -6,12 +6,11 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from rlx.algorithms.base import Algorithm, Metrics, Setup
-from rlx.algorithms.presets import locomotion
+from rlx.algorithms.base import Algorithm, Metrics, Setup, locomotion
 from rlx.algorithms.registry import register
 from rlx.core.settings import Count, Positive, Range, Sizes
 from rlx.core.streams import Noise
-from rlx.data.sampling import Batch
+from rlx.data.batches.sampling import Batch
 from rlx.nets.actors import GaussianActor, SquashedGaussian, bounded_log_std, gaussian_log_densities
 from rlx.nets.critics import Value
 

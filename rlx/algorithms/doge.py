@@ -6,14 +6,13 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from rlx.algorithms.base import Algorithm, Metrics, Setup
-from rlx.algorithms.losses import normalised_value
-from rlx.algorithms.presets import locomotion
+from rlx.algorithms.base import Algorithm, Metrics, Setup, locomotion
+from rlx.algorithms.components.losses import normalised_value
+from rlx.algorithms.components.td3 import TD3Learner, TD3Params
 from rlx.algorithms.registry import register
-from rlx.algorithms.td3 import TD3Learner, TD3Params
-from rlx.core.settings import Count, NonNegative, PerMember, Positive, Range, Sizes
+from rlx.core.settings import Count, NonNegative, PerMember, Positive, Range, Samples, Sizes
 from rlx.core.streams import Noise
-from rlx.data.sampling import Batch
+from rlx.data.batches.sampling import Batch
 from rlx.nets.critics import Critics
 
 
@@ -26,7 +25,7 @@ class DOGEParams(TD3Params):
     initial_lambda: Annotated[PerMember, Range(at_least=1, at_most=100)] = 5.0
     """Where λ, the weight of the distance, starts. It then adapts, between 1 and 100."""
     lambda_lr: NonNegative = 3e-4
-    distance_samples: Count = 20
+    distance_samples: Samples = 20
     """N, the random actions for each transition that the distance is fitted at."""
     distance_steps: Count = 100_000
     """The distance is frozen after this many updates."""

@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 from torch import Tensor
 
-from rlx.algorithms.base import Algorithm, Metrics, Setup
-from rlx.algorithms.double_q import DoubleQLearner, DoubleQParams
+from rlx.algorithms.base import Algorithm, Metrics, OnlineMode, Setup
+from rlx.algorithms.components.double_q import DoubleQLearner, DoubleQParams
 from rlx.algorithms.registry import register
 from rlx.core.settings import PerMember, Positive, Range
-from rlx.data.sampling import Batch
+from rlx.data.batches.sampling import Batch
 from rlx.nets.actors import best_choice
 
 
@@ -34,7 +34,7 @@ class DQN(Algorithm):
     Params = DQNParams
     discrete = True
     acts_with = ("learner.critic",)
-    strategy, learns_offline = "off_policy", False
+    online_mode, learns_offline = OnlineMode.OFF_POLICY, False
 
     def __init__(self, params: DQNParams, setup: Setup) -> None:
         self._final, self._share = (setup.members.values(v) for v in (params.final_epsilon, params.exploration_share))

@@ -6,16 +6,15 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from rlx.algorithms.base import Algorithm, Metrics, Setup
-from rlx.algorithms.losses import critic_loss, soft_actor_loss, temperature_loss
-from rlx.algorithms.presets import RAW_STATES, locomotion
+from rlx.algorithms.base import RAW_STATES, Algorithm, Metrics, Setup, locomotion
+from rlx.algorithms.components.losses import critic_loss, soft_actor_loss, temperature_loss
 from rlx.algorithms.registry import register
 from rlx.core.settings import NonNegative, Positive, Range, Sizes
 from rlx.core.streams import Noise
-from rlx.data.sampling import Batch
+from rlx.data.batches.sampling import Batch
 from rlx.nets.actors import GaussianActor, SquashedGaussian
 from rlx.nets.critics import Critics
-from rlx.nets.starts import small_output
+from rlx.nets.initializers import small_output
 from rlx.nets.weights import Scalars
 
 _PAPER = {**RAW_STATES, "train.total_train_steps": 3_000_000}

@@ -5,14 +5,13 @@ from functools import partial
 
 from torch import Tensor
 
-from rlx.algorithms.base import Algorithm, Metrics, Setup
-from rlx.algorithms.in_sample import InSampleLearner, InSampleParams
-from rlx.algorithms.losses import exponential_weights
-from rlx.algorithms.presets import RAW_STATES, locomotion
+from rlx.algorithms.base import RAW_STATES, Algorithm, Metrics, Setup, locomotion
+from rlx.algorithms.components.in_sample import InSampleLearner, InSampleParams
+from rlx.algorithms.components.losses import exponential_weights
 from rlx.algorithms.registry import register
 from rlx.core.settings import Positive
-from rlx.data.sampling import Batch
-from rlx.nets.starts import orthogonal
+from rlx.data.batches.sampling import Batch
+from rlx.nets.initializers import orthogonal
 
 _ANTMAZE = {**RAW_STATES, "data.reward_scaling": "minus_one", "hp.learning_rate": 2e-4}
 
@@ -54,7 +53,7 @@ class EQL(Algorithm):
         self._value_loss = partial(value_loss, alpha=alpha)
         # The code's weights are exp(10 u/α), which the published α go with. The paper has no factor of 10.
         self._weigh = partial(exponential_weights, inverse_temperature=10 / alpha, limit=limit)
-        self.learner = InSampleLearner(params, setup, start=orthogonal(), layer_norm="before")
+        self.learner = InSampleLearner(params, setup, initializer=orthogonal(), layer_norm="before")
 
     def update(self, batch: Batch) -> Metrics:
         return self.learner.update(batch, self._value_loss, self._weigh)

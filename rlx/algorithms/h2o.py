@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rlx.algorithms.base import Algorithm, Metrics, Setup
+from rlx.algorithms.base import Algorithm, Metrics, OnlineMode, Setup
+from rlx.algorithms.components.soft import SoftLearner, SoftParams
 from rlx.algorithms.registry import register
-from rlx.algorithms.soft import SoftLearner, SoftParams
 from rlx.core.settings import NonNegative, Positive, Range, Sizes
 from rlx.core.streams import Noise
-from rlx.data.sampling import Batch
+from rlx.data.batches.sampling import Batch
 from rlx.nets.mlp import MLP
 
 
@@ -62,7 +62,7 @@ class H2O(Algorithm):
     name = "h2o"
     Params = H2OParams
     acts_with = ("learner.actor",)
-    strategy, learns_offline, needs_dataset = "off_policy", False, True
+    online_mode, learns_offline, needs_dataset = OnlineMode.OFF_POLICY, False, True
 
     def __init__(self, params: H2OParams, setup: Setup) -> None:
         members, pair = setup.members, setup.observation_size + setup.action_size
@@ -78,8 +78,8 @@ class H2O(Algorithm):
 
     def noise(self) -> dict[str, Noise]:
         size = self._setup.observation_size
-        own = {"classifier": Noise((self._pair + size,)), "around": Noise((size, self._params.gap_samples))}
-        return self.learner.noise | own
+        gap_noise = {"classifier": Noise((self._pair + size,)), "around": Noise((size, self._params.gap_samples))}
+        return self.learner.noise | gap_noise
 
     @staticmethod
     def _odds(classifier: MLP, inputs: Tensor) -> Tensor:

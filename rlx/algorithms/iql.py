@@ -6,13 +6,12 @@ from typing import Annotated
 
 from torch import Tensor
 
-from rlx.algorithms.base import Algorithm, Metrics, Setup
-from rlx.algorithms.in_sample import InSampleLearner, InSampleParams
-from rlx.algorithms.losses import expectile_loss, exponential_weights
-from rlx.algorithms.presets import locomotion
+from rlx.algorithms.base import Algorithm, Metrics, OnlineMode, Setup, locomotion
+from rlx.algorithms.components.in_sample import InSampleLearner, InSampleParams
+from rlx.algorithms.components.losses import expectile_loss, exponential_weights
 from rlx.algorithms.registry import register
 from rlx.core.settings import NonNegative, PerMember, Range
-from rlx.data.sampling import Batch
+from rlx.data.batches.sampling import Batch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +29,7 @@ class IQL(Algorithm):
     name = "iql"
     Params = IQLParams
     acts_with = ("learner.actor",)
-    strategy = "off_policy"
+    online_mode = OnlineMode.OFF_POLICY
     reward_scaling = "return_range"
     presets = {
         **locomotion(),

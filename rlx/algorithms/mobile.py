@@ -6,15 +6,14 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from rlx.algorithms.base import Algorithm, Metrics, Setup
-from rlx.algorithms.imagination import Imagination, ImaginationParams
-from rlx.algorithms.presets import RAW_STATES, locomotion
+from rlx.algorithms.base import RAW_STATES, Algorithm, Metrics, Setup, locomotion
+from rlx.algorithms.components.imagination import Imagination, ImaginationParams
+from rlx.algorithms.components.soft import SoftLearner
 from rlx.algorithms.registry import register
-from rlx.algorithms.soft import SoftLearner
 from rlx.core.errors import ConfigError
 from rlx.core.settings import NonNegative, Range
 from rlx.core.streams import Noise
-from rlx.data.sampling import Batch
+from rlx.data.batches.sampling import Batch
 from rlx.nets.optimizer import cosine_decay
 
 
@@ -55,19 +54,19 @@ class MOBILE(Algorithm):
             raise ConfigError("mobile's penalty is the elites' disagreement, so env.learned needs at least two.")
         self._penalty = setup.members.values(params.penalty)
         self._actor_decay = cosine_decay(params.actor_decay_steps, setup.total_steps)
-        self.learner = SoftLearner(params, setup, most_temperature=1)
+        self.learner = SoftLearner(params, setup, max_temperature=1)
         self.imagination = Imagination(params, setup)
 
     def noise(self) -> dict[str, Noise]:
         draws, outcomes = (self._ensemble.elites, self._params.penalty_samples), self._ensemble.limits.shape[2]
-        own = {"outcomes": Noise((*draws, outcomes)), "their_actions": Noise((self._setup.action_size, *draws))}
-        return self.learner.noise | self.imagination.noise | own
+        penalty = {"outcomes": Noise((*draws, outcomes)), "their_actions": Noise((self._setup.action_size, *draws))}
+        return self.learner.noise | self.imagination.noise | penalty
 
     def between_updates(self, step: int) -> None:
         self.imagination.roll_out(step, self.learner.policy)
 
     def _uncertainty(self, batch: Batch) -> Tensor:
-        """It is 0 on the data's own rows."""
+        """Each row's uncertainty, which is 0 on the data's own rows."""
         real = batch.logged
         if real == batch.rewards.shape[1]:
             return torch.zeros_like(batch.rewards)

@@ -6,15 +6,14 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from rlx.algorithms.base import Algorithm, Metrics, Setup
-from rlx.algorithms.imagination import Imagination, ImaginationParams
-from rlx.algorithms.presets import RAW_STATES, locomotion
+from rlx.algorithms.base import RAW_STATES, Algorithm, Metrics, Setup, locomotion
+from rlx.algorithms.components.imagination import Imagination, ImaginationParams
+from rlx.algorithms.components.soft import SoftLearner
 from rlx.algorithms.registry import register
-from rlx.algorithms.soft import SoftLearner
 from rlx.core.errors import ConfigError
 from rlx.core.settings import NonNegative
 from rlx.core.streams import Noise
-from rlx.data.sampling import Batch
+from rlx.data.batches.sampling import Batch
 from rlx.dynamics.ensemble import Prediction
 from rlx.nets.optimizer import cosine_decay
 
@@ -57,7 +56,7 @@ class MOPO(Algorithm):
             raise ConfigError(f"hp.uncertainty={self._kind} would be 0 everywhere with these env.learned settings.")
         self._penalty, self._reward_scale = setup.members.values(params.penalty), setup.reward_scale
         self._actor_decay = cosine_decay(params.actor_decay_steps, setup.total_steps)
-        self.learner = SoftLearner(params, setup, most_temperature=1)
+        self.learner = SoftLearner(params, setup, max_temperature=1)
         self.imagination = Imagination(params, setup)
 
     def noise(self) -> dict[str, Noise]:

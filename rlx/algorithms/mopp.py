@@ -11,10 +11,10 @@ from rlx.algorithms.base import Algorithm, Metrics, Setup
 from rlx.algorithms.registry import register
 from rlx.core.errors import DataError
 from rlx.core.settings import NonNegative, PerMember, Positive, Range
-from rlx.data.sampling import Batch
+from rlx.data.batches.sampling import Batch
 from rlx.nets.inputs import apart, side_by_side
 
-_MOST_COLUMNS = 20_000
+_MAX_COLUMNS = 20_000
 """Actions scored side by side, for each member."""
 
 
@@ -92,7 +92,7 @@ class MOPP(Algorithm):
         rows, params = observations.shape[2], self._params
         if self._plan is not None and self._plan.shape[3] != rows:
             raise DataError("This policy keeps a plan for each row. Call reset() before giving it another number.")
-        size = max(1, _MOST_COLUMNS // (params.candidates * params.proposals))
+        size = max(1, _MAX_COLUMNS // (params.candidates * params.proposals))
         parts = (slice(first, first + size) for first in range(0, rows, size))
         plans = [
             self._search(observations[..., part], None if self._plan is None else self._plan[..., part])

@@ -6,14 +6,18 @@ from typing import Annotated, Literal
 import torch
 from torch import Tensor
 
-from rlx.algorithms.base import TRANSITION, Algorithm, Metrics, Setup
-from rlx.algorithms.losses import expectile_loss, exponential_weights, normalised_value, weighted_likelihood_loss
-from rlx.algorithms.presets import RAW_STATES, locomotion
+from rlx.algorithms.base import RAW_STATES, TRANSITION, Algorithm, Metrics, Setup, locomotion
+from rlx.algorithms.components.losses import (
+    expectile_loss,
+    exponential_weights,
+    normalised_value,
+    weighted_likelihood_loss,
+)
 from rlx.algorithms.registry import register
 from rlx.core.settings import Count, NonNegative, PerMember, Positive, Range, Sizes
 from rlx.core.state import Stateful
 from rlx.core.streams import Noise
-from rlx.data.sampling import Batch
+from rlx.data.batches.sampling import Batch
 from rlx.nets.actors import LogStd, gaussian_log_density
 from rlx.nets.critics import Values
 from rlx.nets.mlp import MLP

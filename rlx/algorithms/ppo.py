@@ -6,15 +6,15 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from rlx.algorithms.base import Algorithm, Metrics, Setup
+from rlx.algorithms.base import Algorithm, Metrics, OnlineMode, Setup
 from rlx.algorithms.registry import register
 from rlx.core.settings import Count, NonNegative, PerMember, Positive, Range, Sizes
 from rlx.core.state import Stateful
-from rlx.data.sampling import Batch
+from rlx.data.batches.sampling import Batch
 from rlx.nets.actors import LogStd, best_choice, gaussian_log_density
 from rlx.nets.critics import Value
+from rlx.nets.initializers import orthogonal
 from rlx.nets.mlp import MLP
-from rlx.nets.starts import orthogonal
 
 _A2C = {"rollout_length": 5, "epochs": 1, "gae_lambda": 1, "normalize_advantages": False, "learning_rate": 7e-4}
 """With one pass over one batch, the ratio is 1 and nothing is clipped (Huang et al. 2022)."""
@@ -75,8 +75,8 @@ class PPOLearner(Stateful):
         self.value = Value(members, "value", sizes, start=orthogonal(1), activation="tanh")
         acting = [self.actor, self.log_std] if self.log_std else [self.actor]
         norm = params.max_gradient_norm
-        self.actor_optimizer = setup.adam(*acting, learning_rate=params.actor_learning_rate, most_norm=norm)
-        self.value_optimizer = setup.adam(self.value, learning_rate=params.value_learning_rate, most_norm=norm)
+        self.actor_optimizer = setup.adam(*acting, learning_rate=params.actor_learning_rate, max_norm=norm)
+        self.value_optimizer = setup.adam(self.value, learning_rate=params.value_learning_rate, max_norm=norm)
 
     def _judge(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """log π(a|s), and the entropy up to a constant."""
@@ -120,7 +120,7 @@ class PPO(Algorithm):
     name = "ppo"
     Params = PPOParams
     acts_with = ("learner.actor",)
-    strategy, learns_offline = "on_policy", False
+    online_mode, learns_offline = OnlineMode.ON_POLICY, False
     presets = PRESETS
 
     def __init__(self, params: PPOParams, setup: Setup) -> None:
@@ -143,7 +143,7 @@ class DiscretePPO(Algorithm):
     Params = PPOParams
     discrete = True
     acts_with = ("learner.actor",)
-    strategy, learns_offline = "on_policy", False
+    online_mode, learns_offline = OnlineMode.ON_POLICY, False
     presets = PRESETS
 
     def __init__(self, params: PPOParams, setup: Setup) -> None:

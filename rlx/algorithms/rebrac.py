@@ -4,15 +4,14 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from rlx.algorithms.base import TRANSITION, Algorithm, Metrics, Setup
-from rlx.algorithms.losses import normalised_value
-from rlx.algorithms.presets import RAW_STATES, locomotion
+from rlx.algorithms.base import RAW_STATES, TRANSITION, Algorithm, Metrics, Setup, locomotion
+from rlx.algorithms.components.losses import normalised_value
+from rlx.algorithms.components.td3 import TD3Learner, TD3Params
 from rlx.algorithms.registry import register
-from rlx.algorithms.td3 import TD3Learner, TD3Params
 from rlx.core.settings import NonNegative, Positive, Sizes
 from rlx.core.streams import Noise
-from rlx.data.sampling import Batch
-from rlx.nets.starts import small_output
+from rlx.data.batches.sampling import Batch
+from rlx.nets.initializers import small_output
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,8 +75,8 @@ class ReBRAC(Algorithm):
     def __init__(self, params: ReBRACParams, setup: Setup) -> None:
         self._actor_penalty = setup.members.values(params.actor_penalty)
         self._critic_penalty = setup.members.values(params.critic_penalty)
-        starts, norm = (small_output(1e-3), small_output(3e-3)), "after" if params.critic_layer_norm else None
-        self.learner = TD3Learner(params, setup, starts=starts, layer_norm=norm)
+        initializers, norm = (small_output(1e-3), small_output(3e-3)), "after" if params.critic_layer_norm else None
+        self.learner = TD3Learner(params, setup, initializers=initializers, layer_norm=norm)
 
     def noise(self) -> dict[str, Noise]:
         return self.learner.noise

@@ -2,9 +2,10 @@
 
 import dataclasses
 import re
+from collections.abc import Callable
 from typing import TypeVar
 
-from rlx.algorithms.base import Algorithm
+from rlx.algorithms.base import Algorithm, OnlineMode
 from rlx.core.errors import ConfigError, suggest
 
 A = TypeVar("A", bound=type[Algorithm])
@@ -20,17 +21,37 @@ def register(algorithm: A) -> A:
     """A class decorator. It gives the algorithm its config block, RLlib class, checkpoints and tests."""
     if not re.fullmatch(r"[a-z][a-z0-9_]*", algorithm.name) or not dataclasses.is_dataclass(algorithm.Params):
         raise ConfigError(f"{algorithm.__name__} needs a lower-case `name`, and a dataclass as its `Params`.")
-    forms = _FORMS.setdefault(algorithm.name, {})
+    forms = _FORMS.get(algorithm.name, {})
     taken = forms.get(algorithm.discrete)
     if taken and (taken.__module__, taken.__qualname__) != (algorithm.__module__, algorithm.__qualname__):
         raise ConfigError(f"The name {algorithm.name} is taken by {taken.__module__}. Choose another.")
-    forms[algorithm.discrete] = algorithm
+    _FORMS[algorithm.name] = {**forms, algorithm.discrete: algorithm}
     return algorithm
 
 
+def home_of(name: str) -> str | None:
+    """The module that defines an algorithm, or None if none has the name."""
+    return main_form(name).__module__ if name in _FORMS else None
+
+
+def forget(name: str) -> None:
+    _FORMS.pop(name, None)
+
+
+def snapshot() -> Callable[[], None]:
+    """A function that puts the registry back as it is now."""
+    before = dict(_FORMS)
+
+    def restore() -> None:
+        _FORMS.clear()
+        _FORMS.update(before)
+
+    return restore
+
+
 def names() -> list[str]:
-    """Those that a user can choose, which leaves out the stand-in for a strategy object."""
-    return sorted(name for name in _FORMS if main_form(name).strategy != "given")
+    """The algorithms that a user can choose, which leaves out the stand-in for a strategy object."""
+    return sorted(name for name in _FORMS if main_form(name).online_mode != OnlineMode.USER_STRATEGY)
 
 
 def refuse_absent(name: str) -> None:
@@ -63,7 +84,7 @@ def algorithm_class(name: str, *, discrete: bool) -> type[Algorithm]:
     if discrete not in forms(name):
         offline = main_form(name).learns_offline
         fitting = [form for other in names() if (form := _FORMS[other].get(discrete))]
-        able = [form.name for form in fitting if (form.learns_offline if offline else form.strategy)]
+        able = [form.name for form in fitting if (form.learns_offline if offline else form.online_mode)]
         kind, source = "discrete" if discrete else "continuous", "data" if offline else "environment"
         others = f"These can: {', '.join(able)}." if able else "No registered algorithm can."
         raise ConfigError(f"The {source}'s actions are {kind}, which {name} cannot take. {others}")

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from rlx.algorithms.base import TRANSITION, Algorithm, Metrics, Setup
+from rlx.algorithms.base import TRANSITION, Algorithm, Metrics, OnlineMode, Setup
+from rlx.algorithms.components.soft import SoftLearner, SoftParams
 from rlx.algorithms.registry import register
-from rlx.algorithms.soft import SoftLearner, SoftParams
 from rlx.core.streams import Noise
-from rlx.data.sampling import Batch
+from rlx.data.batches.sampling import Batch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +22,7 @@ class SAC(Algorithm):
     Params = SACParams
     batch_fields = (*TRANSITION, "tasks")
     acts_with = ("learner.actor",)
-    strategy, learns_offline = "off_policy", False
+    online_mode, learns_offline = OnlineMode.OFF_POLICY, False
 
     def __init__(self, params: SACParams, setup: Setup) -> None:
         self.learner = SoftLearner(params, setup, tasks=setup.tasks)

@@ -5,13 +5,12 @@ from functools import partial
 
 from torch import Tensor
 
-from rlx.algorithms.base import Algorithm, Metrics, Setup
-from rlx.algorithms.in_sample import InSampleLearner, InSampleParams
-from rlx.algorithms.presets import RAW_STATES, locomotion
+from rlx.algorithms.base import RAW_STATES, Algorithm, Metrics, Setup, locomotion
+from rlx.algorithms.components.in_sample import InSampleLearner, InSampleParams
 from rlx.algorithms.registry import register
 from rlx.core.settings import Positive
-from rlx.data.sampling import Batch
-from rlx.nets.starts import orthogonal
+from rlx.data.batches.sampling import Batch
+from rlx.nets.initializers import orthogonal
 
 _ANTMAZE = {**RAW_STATES, "data.reward_scaling": "minus_one", "hp.learning_rate": 2e-4}
 
@@ -53,7 +52,7 @@ class SQL(Algorithm):
     def __init__(self, params: SQLParams, setup: Setup) -> None:
         self._value_loss = partial(value_loss, alpha=setup.members.values(params.alpha))
         self._weigh = partial(actor_weights, limit=setup.members.values(params.max_weight))
-        self.learner = InSampleLearner(params, setup, start=orthogonal(), layer_norm="before")
+        self.learner = InSampleLearner(params, setup, initializer=orthogonal(), layer_norm="before")
 
     def update(self, batch: Batch) -> Metrics:
         return self.learner.update(batch, self._value_loss, self._weigh)

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from rlx.algorithms.base import Algorithm, Metrics, Setup
-from rlx.algorithms.losses import cloning_loss, normalised_value
-from rlx.algorithms.presets import locomotion
+from rlx.algorithms.base import Algorithm, Metrics, Setup, locomotion
+from rlx.algorithms.components.losses import cloning_loss, normalised_value
+from rlx.algorithms.components.td3 import TD3Learner, TD3Params
 from rlx.algorithms.registry import register
-from rlx.algorithms.td3 import TD3Learner, TD3Params
 from rlx.core.settings import NonNegative
 from rlx.core.streams import Noise
-from rlx.data.sampling import Batch
+from rlx.data.batches.sampling import Batch
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,6 +26,12 @@ def _seed(text: str) -> int:
     return 0 if text == "0" else _count(text)
 
 
+def _step(text: str) -> int | str:
+    if not (text.isdecimal() or text == "latest"):
+        raise argparse.ArgumentTypeError(f"must be a checkpoint's step, or latest, not {text}")
+    return int(text) if text.isdecimal() else text
+
+
 def _commands(root: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParser]:
     group = root.add_subparsers(metavar="COMMAND", required=True)
 
@@ -65,7 +71,7 @@ def _commands(root: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParse
     parser = command("report", "reporting.report", "Write a sweep's or a run's results as one HTML page.", keys=True)
     parser.add_argument("folder", metavar="DIR")
     parser.add_argument("--out", metavar="FILE", help="the page (default: report.html in DIR)")
-    parser = command("sync", "monitoring.sync", "Send MLflow and the other trackers what they missed.", keys=True)
+    parser = command("sync", "reporting.sync", "Send MLflow and the other trackers what they missed.", keys=True)
     parser.add_argument("folder", metavar="DIR")
 
     parser = command("demo", "training.demo", "Collect Pendulum data, and sweep three algorithms on it.", keys=True)
@@ -77,13 +83,13 @@ def _commands(root: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParse
     parser.add_argument("--method", choices=["env", "fqe", "mb_ope"], default="env", help=methods)
 
     seed = "which of the run's seeds (default: the lowest that did not diverge)"
-    parser = command("export", "deploying.export", "Write a policy as an ONNX or MLflow model, in the data's units.")
+    parser = command("export", "policies.export", "Write a policy as an ONNX or MLflow model, in the data's units.")
     parser.add_argument("run", metavar="RUN", help=run)
     parser.add_argument("--format", choices=["onnx", "mlflow"], required=True)
     parser.add_argument("--out", metavar="PATH", required=True, help="a new file for onnx, a new folder for mlflow")
     parser.add_argument("--seed", type=_seed, metavar="N", help=seed)
 
-    parser = command("predict", "deploying.predict", "Give a policy's action for each row of a table.", keys=True)
+    parser = command("predict", "policies.predict", "Give a policy's action for each row of a table.", keys=True)
     parser.epilog = "The keys that read a table can follow, such as --data.decimal=comma or --data.episode=batch."
     parser.add_argument("run", metavar="RUN", help=run)
     parser.add_argument("table", metavar="TABLE", help="CSV, Parquet or JSON lines, with the policy's observations")
@@ -101,6 +107,13 @@ def _commands(root: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParse
     parser.add_argument("--seed", type=_seed, default=0, metavar="N", help="of the episodes and random actions")
     parser.add_argument("--policy-seed", type=_seed, metavar="N", help="which of the run's seeds acts")
 
+    for name in ("train", "online", "export", "predict", "collect"):
+        which = "which of RUN's checkpoints; an unfinished run is taken only with this"
+        group.choices[name].add_argument("--step", type=_step, metavar="N|latest", help=which)
+    for name in ("export", "predict", "collect"):  # the other commands take it as a key of the config
+        code = "modules of your own that RUN needs, if you have not used them before"
+        group.choices[name].add_argument("--imports", metavar="FILES", help=code)
+
     for name, summary in (
         ("inspect", "Say what a dataset holds, and what looks wrong."),
         ("convert", "Write a dataset in Minari's format."),
@@ -108,11 +121,11 @@ def _commands(root: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParse
         parser = command(name, f"datasets.{name}", summary, keys=True)
         parser.add_argument("dataset", nargs="?", metavar="DATASET", help="a path, or a Minari id")
         parser.add_argument("--config", metavar="FILE", help="settings in JSON5 or YAML")
-    group.choices["inspect"].add_argument("--html", "--out", metavar="FILE", help="also write a page with plots")
+    group.choices["inspect"].add_argument("--html", metavar="FILE", help="also write a page with plots")
     group.choices["convert"].add_argument(
         "--out", metavar="DATASET", required=True, help="a new folder, or a Minari id"
     )
-    parser = command("cache", "datasets.cache", "Show the size of this machine's dataset cache.")
+    parser = command("cache", "monitoring.cache", "Show the size of this machine's dataset cache.")
     parser.add_argument("--clear", action="store_true", help="empty it")
 
     command("list", "catalogue.algorithms", "List the algorithms.", keys=True)
@@ -131,22 +144,22 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     if argv[0] not in commands:
         raise UserError(f"There is no command {argv[0]}. {suggest(argv[0], commands)}")
     parser = commands[argv[0]]
-    own, keys = _split(argv[1:], parser)
-    return parser.parse_intermixed_args(own, argparse.Namespace(keys=keys))
+    command_words, keys = _split(argv[1:], parser)
+    return parser.parse_intermixed_args(command_words, argparse.Namespace(keys=keys))
 
 
 def _split(words: Sequence[str], parser: argparse.ArgumentParser) -> tuple[list[str], dict[str, Any]]:
     """The command's own arguments, and the overrides. `--KEY VALUE` is taken for `--KEY=VALUE`."""
     flags = list(parser._option_string_actions)
     keys: dict[str, str] = {}
-    own, remaining = [], list(words)
+    command_words, remaining = [], list(words)
     while remaining:
         word = remaining.pop(0)
         name, equals, value = word.partition("=")
         if not name.startswith("--") or name in flags:
             if equals and re.fullmatch(r"(hp|data|train|eval|env|model|online|tracking)\.[\w.]+", name):
                 raise UserError(f"A setting starts with two dashes: --{word}.")
-            own.append(word)
+            command_words.append(word)
             continue
         has_value = equals or (remaining and not remaining[0].startswith("--"))
         if "." not in name and (not parser.get_default("takes_keys") or not has_value or _near(name, flags)):
@@ -157,8 +170,8 @@ def _split(words: Sequence[str], parser: argparse.ArgumentParser) -> tuple[list[
             raise UserError(f"{name} needs a value, as in {name}=VALUE.")
         keys.pop(name[2:], None)
         keys[name[2:]] = value if equals else remaining.pop(0)
-    return own, keys
+    return command_words, keys
 
 
 def _near(name: str, flags: list[str]) -> bool:
-    return bool(difflib.get_close_matches(name, flags, cutoff=0.8))
+    return name == "--out" or bool(difflib.get_close_matches(name, flags, cutoff=0.8))

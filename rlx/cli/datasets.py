@@ -1,7 +1,6 @@
-"""The commands about data: inspect, convert and cache."""
+"""The commands about data: inspect and convert."""
 
 import argparse
-import dataclasses
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -13,12 +12,9 @@ from rlx.config.tree import Config
 from rlx.core.errors import ConfigError, UserError
 from rlx.core.storage import LocalFolder
 from rlx.core.wording import counted, number, table
-from rlx.data import cache as dataset_cache
-from rlx.data.loading import open_dataset
-from rlx.data.minari_writer import destination
+from rlx.data.ingest.loading import open_dataset
 from rlx.data.settings import DataSettings
-from rlx.training import inspection
-from rlx.training.problem import settle
+from rlx.jobs import inspection
 
 _TRAINING_ONLY = (
     "held_out", "random_share", "history", "reward_scaling",
@@ -79,28 +75,10 @@ def _inspection_text(name: str | None, facts: dict[str, Any]) -> str:
 
 
 def convert(arguments: argparse.Namespace) -> Outcome:
-    from rlx.data import converting
-
     config = _config(arguments)
     for name in _TRAINING_ONLY:
         if f"data.{name}" in arguments.keys and getattr(config.data, name) != getattr(DataSettings, name):
             raise ConfigError(f"data.{name} takes effect in training, and a converted dataset does not store it.")
-    destination(arguments.out)
-    dataset = open_dataset(config.data)
-    problem, metadata = settle(config, dataset), dataset.info.metadata
-    if config.data.action_bounds or (config.env.external.env_name and not dataset.spaces.discrete):
-        metadata = dataclasses.replace(metadata, action_bounds=(problem.units.action_low, problem.units.action_high))
-    if config.env.external.env_name and problem.env:
-        metadata = dataclasses.replace(metadata, env_spec=problem.env.spec(), reference_scores=problem.reference_scores)
-    dataset = dataclasses.replace(dataset, info=dataclasses.replace(dataset.info, metadata=metadata))
-    result = {**converting.convert(dataset, arguments.out), "warnings": list(problem.warnings)}
+    result = inspection.convert(config, arguments.out)
     done = f"{result['episodes']:,} episodes, {result['transitions']:,} transitions, in {result['path']}"
-    return Outcome(result, "\n".join([*(f"warning: {text}" for text in problem.warnings), *result["notes"], done]))
-
-
-def cache(arguments: argparse.Namespace) -> Outcome:
-    root, size = dataset_cache.cache_root(), dataset_cache.size()
-    if arguments.clear:
-        dataset_cache.clear()
-    text = f"{'Cleared' if arguments.clear else 'The cache holds'} {size / 1e6:,.1f} MB in {root}"
-    return Outcome({"path": str(root), "bytes": dataset_cache.size()}, text)
+    return Outcome(result, "\n".join([*(f"warning: {text}" for text in result["warnings"]), *result["notes"], done]))

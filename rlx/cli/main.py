@@ -5,11 +5,20 @@ import importlib
 import json
 import logging
 import os
+import shutil
 import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rlx.cli.arguments import parse_arguments
 from rlx.core.errors import RlxError, UserError
+from rlx.core.imports import code_scope
+from rlx.core.memory import explained_memory_errors
+from rlx.tracking.launching import start_early
+
+if TYPE_CHECKING:
+    from rlx.cli.outcome import Outcome
 
 log = logging.getLogger("rlx")
 
@@ -18,19 +27,37 @@ def main(argv: Sequence[str] | None = None) -> int:
     with _messages_on_stderr():
         try:
             arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
+            if argv is None and arguments.function in ("train", "online") and "tracking.enabled" not in arguments.keys:
+                start_early()
             command = getattr(importlib.import_module(f"rlx.cli.{arguments.module}"), arguments.function)
-            with _stdout_to_stderr():
+            with _stdout_to_stderr(), code_scope(), explained_memory_errors():
                 outcome = command(arguments)
+            _print_result(outcome, as_json=arguments.json)
         except RlxError as error:
             log.error(str(error))
             return 2 if isinstance(error, UserError) else 1
         except KeyboardInterrupt:
             return 130
-        with contextlib.suppress(BrokenPipeError):
-            print(json.dumps(outcome.json, allow_nan=False) if arguments.json else outcome.text, flush=True)
         if outcome.complaint:
             log.error(outcome.complaint)
         return outcome.status
+
+
+def _print_result(outcome: "Outcome", *, as_json: bool) -> None:
+    try:
+        if outcome.spooled is None:
+            print(json.dumps(outcome.json, allow_nan=False) if as_json else outcome.text)
+        else:
+            with outcome.spooled as file:
+                file.seek(0)
+                shutil.copyfileobj(file, sys.stdout)
+        sys.stdout.flush()
+    except OSError as error:
+        # Python flushes standard output again as it exits, and would report the same failure.
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise RlxError(f"Cannot write the result to standard output: {error.strerror or error}.") from error
 
 
 class _Messages(logging.Handler):

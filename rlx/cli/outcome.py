@@ -2,7 +2,7 @@
 
 import argparse
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 from rlx.config.files import Text
 
@@ -14,6 +14,8 @@ class Outcome:
     status: int = 0
     complaint: str | None = None
     """Said on standard error, after the result."""
+    spooled: IO[str] | None = None
+    """A temporary file that is printed in place of `json` or `text`, for a result too large to hold in memory."""
 
 
 def overrides(arguments: argparse.Namespace) -> dict[str, Any]:

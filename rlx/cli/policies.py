@@ -1,101 +1,121 @@
-"""The commands that run a policy: evaluate and collect."""
+"""The commands that use a saved policy: evaluate, collect, export and predict."""
 
 import argparse
 import contextlib
 import logging
+import shlex
 import statistics
+import tempfile
+from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-from rich.progress import Progress
-
+from rlx import api
 from rlx.cli.outcome import Outcome, overrides
-from rlx.core.policy import Policy
-from rlx.core.spaces import action_values_of, layout_of
-from rlx.core.wording import number, table
-from rlx.data.minari_writer import destination
-from rlx.envs import collecting
-from rlx.envs.making import EnvPlan, check_fit, env_action_bounds
-from rlx.evaluation.valuation import MEANING
-from rlx.online import rescoring
-from rlx.online.recording import save_experience
-from rlx.training import offline, saved
-from rlx.training.problem import check_bounds
-from rlx.training.sweep_folder import find_run
+from rlx.config.files import Text
+from rlx.config.loading import build_config
+from rlx.core.errors import RlxError, UserError
+from rlx.core.storage.staging import new_path, staged_output
+from rlx.core.wording import counted, number, table
+from rlx.evaluation.policies import TrainedPolicy
+from rlx.export import exporting, predicting, prediction_files
+from rlx.export.agreement import PROBES
+from rlx.report.cautions import MEANING
+from rlx.runs.run_folder import RunFolder
+from rlx.runs.sweep_folder import find_run
+from rlx.saved import collecting
+from rlx.saved.policies import load_policy
 
 log = logging.getLogger("rlx")
 
 
 def evaluate(arguments: argparse.Namespace) -> Outcome:
-    if arguments.method != "env":
-        return _estimate(arguments)
-    result = rescoring.evaluate(find_run(arguments.run), overrides(arguments))
+    result = api.evaluate(arguments.run, overrides(arguments), method=arguments.method)
+    return Outcome(result, _returns_text(result) if arguments.method == "env" else _estimates_text(result))
+
+
+def _returns_text(result: dict[str, Any]) -> str:
     members = result["members"]
-    rows = [(member["seed"], member["value"], member["normalized_score"], len(member["returns"])) for member in members]
+    rows = [
+        [*(member[key] for key in ("seed", "status", "step", "value", "normalized_score")), len(member["returns"])]
+        for member in members
+    ]
     values = [member["value"] for member in members]
-    mean = "Some seeds diverged" if None in values else f"Mean return {number(statistics.fmean(values))}"
-    return Outcome(result, f"{table(('seed', 'return', 'normalised', 'episodes'), rows)}\n\n{mean} in {result['env']}.")
+    mean = "Some seeds have no return" if None in values else f"Mean return {number(statistics.fmean(values))}"
+    header = ("seed", "status", "step", "return", "normalised", "episodes")
+    return f"{table(header, rows)}\n\n{mean} in {result['env']}."
 
 
-def _estimate(arguments: argparse.Namespace) -> Outcome:
-    result = offline.evaluate(find_run(arguments.run), arguments.method, overrides(arguments))
-    columns = ("seed", "value", "start_spread", "model_spread", "action_gap", "unsupported")
+def _estimates_text(result: dict[str, Any]) -> str:
+    columns = ("seed", "status", "step", "value", "start_spread", "model_spread", "action_gap", "unsupported")
     rows = [[member[name] for name in columns] for member in result["members"]]
     error = "" if result["error"] is None else f" ± {number(result['error'])} (standard error over seeds)"
-    mean = "Some seeds diverged." if result["value"] is None else f"Mean estimate {number(result['value'])}{error}."
-    return Outcome(result, f"{table([name.replace('_', ' ') for name in columns], rows)}\n\n{mean}\n{MEANING}")
+    mean = (
+        "Some seeds have no estimate."
+        if result["value"] is None
+        else f"Mean estimate {number(result['value'])}{error}."
+    )
+    return f"{table([name.replace('_', ' ') for name in columns], rows)}\n\n{mean}\n{MEANING}"
 
 
 def collect(arguments: argparse.Namespace) -> Outcome:
-    destination(arguments.out)
     run = None if arguments.policy == "random" else find_run(arguments.policy)
-    own = run and run.record.problem.env
-    plan = own if own and own.has_tasks and own.id == arguments.env else EnvPlan(id=arguments.env)
-    env, policy, name = plan.make(), None, "random"
-    layout_of(env.observation_space)  # these two refuse what rlx could not read back
-    action_values_of(env.action_space)
-    if arguments.experience:
-        return _collected(save_experience(run, arguments.policy_seed, plan, arguments.out))
-    if run:
-        policy = saved.load_policy(run, arguments.policy_seed)
-        check_fit(env, arguments.env, policy.spaces)
-        check_bounds(arguments.env, run.record.problem.units, env_action_bounds(env))
-        name = f"{run.record.config['model.model_name']} ({run.id}, seed {policy.seed})"
-    episodes = arguments.episodes or (None if arguments.steps else 100)
-    result = record(
-        env, policy, arguments.out, episodes=episodes, steps=arguments.steps, seed=arguments.seed, name=name
-    )
-    return _collected(result)
-
-
-def _collected(result: dict[str, Any]) -> Outcome:
+    options = {
+        name: getattr(arguments, name) for name in ("episodes", "steps", "experience", "seed", "policy_seed", "step")
+    }
+    result = collecting.collect(arguments.env, arguments.out, run, imports=Text(arguments.imports or "[]"), **options)
     return Outcome(
         result, f"{result['episodes']:,} episodes, {result['transitions']:,} transitions, in {result['path']}"
     )
 
 
-def record(
-    env: Any,
-    policy: Policy | None,
-    out: str,
-    *,
-    episodes: int | None,
-    steps: int | None,
-    seed: int,
-    name: str,
-) -> dict[str, Any]:
-    """Collect with a progress bar, and close the environment."""
-    log.info(f"Collecting from {env.spec.id} with the policy {name}.")
-    console, counts = Console(stderr=True), dict[str, int]()
-    bar = Progress(console=console, transient=True)
-    task = bar.add_task("Collecting", total=episodes or steps)
+def _policy(run: RunFolder, arguments: argparse.Namespace) -> TrainedPolicy:
+    return load_policy(run, arguments.seed, arguments.step, Text(arguments.imports or "[]"))
 
-    def progress(episodes_done: int, steps_done: int) -> None:
-        counts.update(episodes=episodes_done, transitions=steps_done)
-        bar.update(task, completed=episodes_done if episodes else steps_done)
 
-    with contextlib.closing(env), bar if console.is_interactive else contextlib.nullcontext():
-        path = collecting.collect(
-            env, policy, out, episodes=episodes, steps=steps, seed=seed, description=name, progress=progress
-        )
-    return {"path": str(path), **counts}
+def export(arguments: argparse.Namespace) -> Outcome:
+    run = find_run(arguments.run)
+    policy = _policy(run, arguments)
+    result = exporting.export(run, policy, arguments.format, arguments.out)
+    for warning in result["warnings"]:
+        log.warning(warning)
+    steps = f"{result['history']} steps (oldest first), " if result["history"] > 1 else ""
+    closeness = "" if policy.spaces.discrete else f" to {result['difference']:.1g} of the action range"
+    lines = [
+        f"Exported {result['algorithm']}, seed {result['seed']}, to {result['path']}",
+        f"Input, as float64 [row, {steps}column]: {', '.join(result['observation_names'])}",
+        f"Output: {', '.join(result['action_names'])}",
+        f"On {PROBES} probe rows it agrees with policy.act{closeness}.",
+    ]
+    if arguments.format == "mlflow":
+        lines.append(f"To serve it: mlflow models serve -m {shlex.quote(result['path'])} --env-manager local")
+    return Outcome(result, "\n".join(lines))
+
+
+def predict(arguments: argparse.Namespace) -> Outcome:
+    path = None if arguments.out is None else new_path(arguments.out)
+    if path and path.suffix.lower() != ".csv":
+        raise UserError(f"The actions are written as CSV, so --out must end in .csv, and {arguments.out} does not.")
+    run = find_run(arguments.run)
+    policy = _policy(run, arguments)
+    trained_with = build_config(base=run.record.config).data
+    facts = {"run_dir": run.folder.location, "seed": policy.seed, "path": str(path) if path else None}
+    try:
+        with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as unless_done:
+            prediction = predicting.predict(policy, trained_with, arguments.table, overrides(arguments), Path(scratch))
+            printed = unless_done.enter_context(tempfile.TemporaryFile("w+", encoding="utf-8", newline=""))
+            if arguments.json:
+                prediction_files.write_json(prediction, facts, printed)
+            elif path is None:
+                prediction_files.write_csv(prediction, printed)
+            else:
+                print(f"Actions for {counted(prediction.observed.count, 'row')} are in {path}", file=printed)
+            printed.flush()
+            if path is not None:
+                with staged_output(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+                    prediction_files.write_csv(prediction, file)
+            unless_done.pop_all()
+    except OSError as error:
+        raise RlxError(
+            f"Cannot write temporary files: {error.strerror or error}. Free some space, or set TMPDIR."
+        ) from error
+    return Outcome(facts, "", spooled=printed)

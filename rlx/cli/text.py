@@ -10,16 +10,17 @@ from typing import Any
 
 from rlx.core.storage import open_folder
 from rlx.core.wording import counted, number, table
-from rlx.evaluation.valuation import MEANING
-from rlx.report import cautions, offline
+from rlx.report import cautions
+from rlx.report.cautions import MEANING
 from rlx.report.continual import continual
-from rlx.training.results import RETURN, Run, Sweep, params_text
-from rlx.training.run_folder import RunFolder
+from rlx.runs import summaries
+from rlx.runs.results import RETURN, Run, Sweep, params_text
+from rlx.runs.run_folder import RunFolder
 
 _COLUMNS = {
     "return": RETURN,
     "normalised": "eval/normalized_score",
-    **{metric.removeprefix("eval/"): metric for metric in offline.ESTIMATES},
+    **{metric.removeprefix("eval/"): metric for metric in summaries.ESTIMATES},
     "action gap": "support/action_gap",
     "unsupported": "support/unsupported",
 }
@@ -33,8 +34,8 @@ def run_text(run: Run) -> str:
         data = "" if run.data_return_mean is None else f"; the data's is {number(run.data_return_mean)}"
         lines.append(f"Mean return {run.score_text}{data}.")
     lines += _continual_lines(run)
-    lines += [f"Mean estimate by {metric}: {_estimate_text(own)}." for metric, own in offline.estimates(run).items()]
-    lines += [f"Phase {fit.name}: held-out error {number(fit.held_out_error)}." for fit in offline.phases([run])]
+    lines += [f"Mean estimate by {metric}: {estimate.text}." for metric, estimate in summaries.estimates(run).items()]
+    lines += [f"Phase {fit.name}: held-out error {number(fit.held_out_error)}." for fit in summaries.phases([run])]
     lines += _caution_lines([run])
     # A planner, or a schedule without an agent, reaches its last step with no update, and so logs no loss.
     learned = any(m.status == "diverged" or any(name.startswith("train/") for name in m.metrics) for m in run.members)
@@ -45,46 +46,48 @@ def run_text(run: Run) -> str:
 
 
 def _continual_lines(run: Run) -> list[str]:
-    if not (own := continual(RunFolder(open_folder(run.run_dir)))):
+    if not (results := continual(RunFolder(open_folder(run.run_dir)))):
         return []
-    header = ("", *(f"experience {index}" for index in range(len(own.experiences))))
-    matrix = table(header, [(stage, *row) for stage, row in zip(own.stages, own.matrix, strict=True)])
-    measures = ", ".join(f"{name} {text}" for name, text in own.measures_text.items())
+    header = ("", *(f"experience {index}" for index in range(len(results.experiences))))
+    matrix = table(header, [(stage, *row) for stage, row in zip(results.stages, results.matrix, strict=True)])
+    measures = ", ".join(f"{name} {text}" for name, text in results.measures_text.items())
     return ["", matrix, "", *([f"{measures.capitalize()}."] if measures else [])]
 
 
 def sweep_text(sweep: Sweep) -> str:
-    lines, estimated = [], sweep.metric in offline.ESTIMATES
+    lines, estimated = [], sweep.metric in summaries.ESTIMATES
     for dataset, runs in _by_dataset(sweep.runs).items():
         ranked_by = f"by {sweep.metric} ± standard error"
         data = (
             ""
-            if any(map(offline.estimates, runs)) or estimated or runs[0].data_return_mean is None
+            if any(map(summaries.estimates, runs)) or estimated or runs[0].data_return_mean is None
             else f" (mean return {number(runs[0].data_return_mean)})"
         )
         lines += [f"{dataset}{data}, {ranked_by}:", _ranking(runs, sweep.metric), ""]
-    lines += trouble_lines(sweep.runs)
-    for run in sweep.best_by_dataset.values():
-        place = "Top estimate" if estimated else "Top score" if offline.little_data(run) else "Best run"
+    lines += [*sweep.unreadable.values(), *trouble_lines(sweep.runs)]
+    for run in sweep.top_by_dataset.values():
+        place = (
+            "Top estimate (not a recommendation)"
+            if estimated
+            else "Top score"
+            if summaries.little_data(run)
+            else "Best run"
+        )
         lines.append(f"{place}: {run.run_dir}")
     return "\n".join([*lines, *mlflow_lines(sweep.mlflow, sweep.sweep_dir)])
 
 
 def _ranking(runs: list[Run], metric: str) -> str:
-    made = [offline.estimates(run) for run in runs]
-    others = [name for name in offline.ESTIMATES if name != metric and any(name in own for own in made)]
-    rows, strays = [], ["unsupported"] if any(map(offline.support, runs)) else []
-    for rank, (run, own) in enumerate(zip(runs, made, strict=True), start=1):
-        estimates = [_estimate_text(own[name]) if name in own else None for name in others]
-        support = offline.support(run)
+    made = [summaries.estimates(run) for run in runs]
+    others = [name for name in summaries.ESTIMATES if name != metric and any(name in by_metric for by_metric in made)]
+    rows, strays = [], ["unsupported"] if any(map(summaries.support, runs)) else []
+    for rank, (run, by_metric) in enumerate(zip(runs, made, strict=True), start=1):
+        estimates = [by_metric[name].text if name in by_metric else None for name in others]
+        support = summaries.support(run)
         shares = [support and f"{support.unsupported:.0%}" for _ in strays]
         rows.append((rank, run.id, run.status, run.score_text, *estimates, *shares, run.params_text))
-    score = metric if metric in offline.ESTIMATES else "score"
+    score = metric if metric in summaries.ESTIMATES else "score"
     return table(("rank", "run", "status", score, *others, *strays, "settings"), rows)
-
-
-def _estimate_text(estimate: offline.Estimated) -> str:
-    return number(estimate.value) + ("" if estimate.error is None else f" ± {number(estimate.error)}")
 
 
 def _by_dataset(runs: list[Run]) -> dict[str, list[Run]]:
@@ -94,10 +97,10 @@ def _by_dataset(runs: list[Run]) -> dict[str, list[Run]]:
 
 def _caution_lines(runs: list[Run]) -> list[str]:
     sentences = []
-    for own in _by_dataset(runs).values():
-        sentences += [*cautions.disagreement(own), *cautions.straying(own), *cautions.poor_dynamics(own)]
-        sentences += filter(None, [offline.little_data(own[0])])
-    if any(map(offline.estimates, runs)):
+    for rivals in _by_dataset(runs).values():
+        sentences += [*cautions.disagreement(rivals), *cautions.straying(rivals), *cautions.poor_dynamics(rivals)]
+        sentences += filter(None, [summaries.little_data(rivals[0])])
+    if any(map(summaries.estimates, runs)):
         sentences.append(f"{MEANING} `rlx report` says more.")
     return [wrapped(sentence) for sentence in dict.fromkeys(sentences)]
 

@@ -3,19 +3,19 @@
 import argparse
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from rlx import api
 from rlx.algorithms import registry
 from rlx.cli.outcome import Outcome, overrides
-from rlx.cli.policies import record
 from rlx.cli.text import plan_text, run_text, sweep_text
 from rlx.config.sweep import SweepSpec, read_sweep
 from rlx.core.interrupts import Interrupted
-from rlx.envs.making import EnvPlan
-from rlx.training.destination import out_folder
-from rlx.training.results import Run
+from rlx.runs.destination import out_folder
+from rlx.runs.results import Run
+from rlx.saved.collecting import collect
 from rlx.tune.dry_run import dry_run
-from rlx.tune.opening import default_name
+from rlx.tune.opening import default_folder
 from rlx.tune.sweeping import run_sweep
 
 
@@ -32,8 +32,9 @@ def online(arguments: argparse.Namespace) -> Outcome:
     return _trained(lambda: api.train_online(overrides=settings, config=arguments.file, out=arguments.out))
 
 
-def _origin(arguments: argparse.Namespace) -> dict[str, str]:
-    return {"train.start_from": arguments.origin} if arguments.origin else {}
+def _origin(arguments: argparse.Namespace) -> dict[str, Any]:
+    keys = {"train.start_from": arguments.origin, "train.start_step": arguments.step}
+    return {key: value for key, value in keys.items() if value is not None}
 
 
 def _trained(train: Callable[[], Run]) -> Outcome:
@@ -48,7 +49,7 @@ def _trained(train: Callable[[], Run]) -> Outcome:
 
 def sweep(arguments: argparse.Namespace) -> Outcome:
     spec = read_sweep(arguments.file, overrides(arguments))
-    out = arguments.out or f"runs/{default_name(spec, read_sweep(arguments.file, {}))}"
+    out = arguments.out or default_folder(spec, read_sweep(arguments.file, {}))
     if arguments.dry_run:
         plan = dry_run(spec, out)
         return Outcome(plan, plan_text(plan))
@@ -81,13 +82,5 @@ def demo(arguments: argparse.Namespace) -> Outcome:
     spec = read_sweep(file, settings)
     out_folder(arguments.out, spec.name)  # refuses a bad one before any data is collected
     if not dataset.exists():
-        record(
-            EnvPlan(id="Pendulum-v1").make(),
-            None,
-            str(dataset),
-            episodes=250,
-            steps=None,
-            seed=0,
-            name="random",
-        )
+        collect("Pendulum-v1", str(dataset), episodes=250)
     return _sweep(spec, arguments.out)

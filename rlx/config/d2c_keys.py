@@ -17,7 +17,7 @@ FILES, ENV_NAME = "env.external.data_file_path", "env.external.env_name"
 DATA_NAME = tuple(f"env.external.{name}" for name in ("benchmark_name", "data_source", "data_name"))
 """Together they name a file under `data/`, where no path is given."""
 
-_AGENTS_OWN = {f"hp.{name}": f"train.{name}" for name in ("batch_size", "discount", "update_rate", "weight_decays")}
+_HP_TRAIN = {f"hp.{name}": f"train.{name}" for name in ("batch_size", "discount", "update_rate", "weight_decays")}
 """In D2C, a hyperparameter overrides the `train` value of the same name."""
 
 RENAMED = {
@@ -38,7 +38,7 @@ RENAMED = {
     "hp.clip_dynamics_ratio_min": "hp.least_ratio",
     "hp.sampling_n_next_states": "hp.gap_samples",
     "hp.noise_std_discriminator": "hp.classifier_noise",
-    **_AGENTS_OWN,
+    **_HP_TRAIN,
 }
 
 _SWITCHES = {
@@ -98,7 +98,7 @@ def in_order(layers: Iterable[Iterable[tuple[str, Any]]]) -> list[tuple[str, Any
 
     Of D2C's spellings only the last value counts, so that None takes an earlier one back.
     """
-    entries = [entry for layer in layers for entry in sorted(layer, key=lambda entry: _as_hp(entry[0]) in _AGENTS_OWN)]
+    entries = [entry for layer in layers for entry in sorted(layer, key=lambda entry: _as_hp(entry[0]) in _HP_TRAIN)]
     last = {key: place for place, (key, _) in enumerate(entries)}
     return [
         (key, value)

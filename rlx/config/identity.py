@@ -13,7 +13,7 @@ _INCIDENTAL = (
     "train.device", "train.threads", "train.summary_freq", "train.print_freq", "train.save_freq", "train.eval_freq",
     "train.cuda_graphs", "online.workers", "online.eval_every",
 )  # fmt: skip
-"""These, and tracking, may change when a run resumes. The data's fingerprint stands in for its paths, and a
+"""These keys, and tracking, may change when a run resumes. The data's fingerprint stands in for its paths, and a
 preset's values for its name."""
 
 
@@ -51,7 +51,7 @@ def per_member_keys(config: Config) -> list[str]:
 
 
 def stack_key(config: Config) -> str:
-    """The same for configs that differ only in seeds and per-member scalars."""
+    """A key shared by configs that differ only in seeds and per-member scalars."""
     free = {"train.seeds", *per_member_keys(config)}
     return digest({key: value for key, value in config.flat().items() if key not in free})
 

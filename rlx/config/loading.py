@@ -9,12 +9,13 @@ from typing import Any, get_origin
 from rlx.algorithms import registry
 from rlx.algorithms.base import Algorithm
 from rlx.config import d2c_keys
+from rlx.config.code import import_named, name_references
 from rlx.config.files import dotted, parsed
 from rlx.config.schedule import with_phases_settled
 from rlx.config.tree import SHORTHANDS, Config, ModelSettings, assemble, networks_of, schema
 from rlx.config.values import checked, is_per_member, plain_value
+from rlx.core import credentials
 from rlx.core.errors import ConfigError, suggest
-from rlx.core.imports import load_module
 
 MAX_MEMBERS = 1024
 _BLOCK = re.compile(r"model\.(?P<name>\w+)\.(hyper_params\.(?P<key>.+)|(?P<schedule>train_schedule))")
@@ -22,19 +23,24 @@ log = logging.getLogger("rlx")
 
 
 def build_config(*layers: Mapping[str, Any], base: Mapping[str, Any] | None = None) -> Config:
-    """Later layers win. `base` is a stored `Config.flat()` that stands in for the defaults."""
+    """The layers are the user's own, and later ones win. The code that they name is trusted from here on.
+
+    `base` is a stored `Config.flat()` that stands in for the defaults. Its `imports` are not loaded.
+    """
     entries = d2c_keys.in_order(map(dotted, layers))
     latest = {**(base or {}), **dict(entries)}
-    for module in checked("imports", tuple[str, ...], latest.get("imports", ())):
-        load_module(module, "imports")
+    imports = import_named(checked("imports", tuple[str, ...], dict(entries).get("imports", ())))
     name = checked("model.model_name", str, latest.get("model.model_name", ModelSettings.model_name))
-    kind = checked(
+    actions = checked(
         "model.actions", schema(registry.main_form(name).Params)["model.actions"], latest.get("model.actions", "auto")
     )
-    form = _form(name, kind, [key for key, _ in entries])
+    form = _form(name, actions, [key for key, _ in entries])
 
     values = _read(dotted(base or {}), form)
-    given = _read(entries, form)
+    given = without_credentials(_read(entries, form))
+    if given.get("imports"):  # a run's copies are trusted, and are no module
+        given["imports"] = imports or values.get("imports", ())
+    name_references(given)
     for layer in (_read(dotted(_preset(form, given.get("model.preset"))), form), given):
         values.update(_spread_shorthands(layer, form.Params))
     config = assemble(form.Params, values)
@@ -42,15 +48,29 @@ def build_config(*layers: Mapping[str, Any], base: Mapping[str, Any] | None = No
     return with_phases_settled(config)
 
 
+def without_credentials(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings that are safe to record. The tracking store's credentials stay in memory, and any other is refused."""
+    safe = dict(settings)
+    for key, value in settings.items():
+        if key == "tracking.uri" and isinstance(value, str):
+            safe[key] = credentials.hold(value)
+        elif credentials.holds_secret(key, parsed(value)):
+            raise ConfigError(
+                f"{key} holds a password or a token, and settings are recorded with every run. Leave it out, and "
+                "give it in an environment variable."
+            )
+    return safe
+
+
 def for_actions(discrete: bool) -> dict[str, str]:
     """The last layer of a config, once its data is known."""
     return {"model.actions": "discrete" if discrete else "continuous"}
 
 
-def _form(name: str, kind: str, keys: list[str]) -> type[Algorithm]:
+def _form(name: str, actions: str, keys: list[str]) -> type[Algorithm]:
     """Before the data is known, the form is the one that has the most of the given hyperparameters."""
-    if kind != "auto":
-        return registry.algorithm_class(name, discrete=kind == "discrete")
+    if actions != "auto":
+        return registry.algorithm_class(name, discrete=actions == "discrete")
     typed = {f"hp.{key.rpartition('.')[2]}" for key in keys if applies_to(key, name)}
     forms = [form for _, form in sorted(registry.forms(name).items())]
     return max(forms, key=lambda form: len(typed & set(schema(form.Params))))
@@ -142,7 +162,7 @@ def _is_empty(value: Any) -> bool:
 
 
 def _hints(algorithm: str) -> dict[str, Any]:
-    """The keys of all its forms."""
+    """The type of each key, over all the algorithm's forms."""
     return {key: hint for form in registry.forms(algorithm).values() for key, hint in _form_hints(form).items()}
 
 

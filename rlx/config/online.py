@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from rlx.core.settings import Count, NonNegative, Range, Rate
+from rlx.core.settings import Count, NonNegative, Range
 
 Share = Annotated[float, Range(at_least=0, below=1)]
 
@@ -33,7 +33,7 @@ class BufferSettings:
     buffer_size: Annotated[int, Range(at_least=1, at_most=16_000_000)] = 1_000_000
     warmup_steps: Annotated[int, Range(at_least=0)] = 1000
     """Steps that the buffer must hold before any update. A policy that has never learned takes them at random."""
-    updates_per_step: Rate = 1.0
+    updates_per_step: Annotated[float, Range(above=0, at_most=1_000_000)] = 1.0
     offline_share: Share = 0.5
     """The share of each batch that comes from data.path, if that is set."""
 

@@ -6,13 +6,13 @@ from rlx.core.errors import ConfigError
 
 
 def needed_phases(config: Config) -> tuple[str, ...]:
-    """Those that the algorithm cannot do without."""
+    """The phases that the algorithm cannot do without."""
     forms = registry.forms(config.model.model_name).values()
     return next(form for form in forms if form.Params is type(config.hp)).phases
 
 
 def phases_of(config: Config) -> tuple[str, ...]:
-    """Those before the agent: the listed ones, and then any that the agent or its estimates need."""
+    """The phases before the agent: the listed ones, and then any that the agent or its estimates need."""
     listed = [name for name in config.model.train_schedule if name != "agent"]
     for_estimates = ["d"] if "mb_ope" in config.eval.ope.methods else []
     return tuple(dict.fromkeys([*listed, *needed_phases(config), *for_estimates]))

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from rlx.config.files import check_key, check_size
 from rlx.config.loading import applies_to
 from rlx.config.values import checked
 from rlx.core.errors import ConfigError, suggest
 from rlx.core.records import digest
+from rlx.core.settings import MAX_INTEGER
 from rlx.core.streams import stream
 
 MAX_SETTINGS = 10_000
@@ -45,9 +47,12 @@ class Dimension:
 
 
 def read_space(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Dimension]:
-    space = {}
+    if not prefix:
+        check_size("The space", tree)
+    space: dict[str, Dimension] = {}
     for name, value in tree.items():
         key = f"{prefix}{name}"
+        check_key(key, len(space) + 1)
         if not isinstance(value, Mapping) or not value:
             raise ConfigError(
                 f"In the space, {key} must say how it varies, as in {{grid: [0.7, 0.9]}}. "
@@ -79,7 +84,8 @@ def _dimension(key: str, kind: str, values: Any) -> Dimension:
 def grid_points(space: Mapping[str, Dimension], samples: int) -> Iterator[dict[str, Any]]:
     grids = {key: dimension.values for key, dimension in space.items() if dimension.kind == "grid"}
     if (count := samples * math.prod(map(len, grids.values()))) > MAX_SETTINGS:
-        raise ConfigError(f"This sweep has {count:,} settings, and the limit is {MAX_SETTINGS:,}.")
+        shown = f"{count:,}" if count <= MAX_INTEGER else f"over {MAX_INTEGER:,}"
+        raise ConfigError(f"This sweep has {shown} settings, and the limit is {MAX_SETTINGS:,}.")
     for values in itertools.product(*grids.values()):
         yield dict(zip(grids, values, strict=True))
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from rlx.config.files import dotted, parsed, read_file
-from rlx.config.loading import plain_key
+from rlx.config.loading import plain_key, without_credentials
 from rlx.config.space import Dimension, read_space
 from rlx.config.values import checked
 from rlx.core.errors import ConfigError, suggest
@@ -61,7 +61,7 @@ class SweepSpec:
     space: dict[str, Dimension] = field(default_factory=dict)
     samples: Count = 1
     seed: Seed = 0
-    search: Literal["random", "grid", "optuna"] = "random"
+    search: Literal["random", "optuna"] = "random"
     """In each, every grid point gets `samples` draws of the other keys."""
     scheduler: Asha | Pbt | None = None
     metric: str = "eval/return_mean"
@@ -88,8 +88,8 @@ def read_sweep(path: str | os.PathLike[str], overrides: Mapping[str, Any]) -> Sw
     for key, value in overrides.items():
         if key.startswith("space."):
             space.update(read_space({key.removeprefix("space."): parsed(value)}))
-        elif key.startswith("config.") or key.partition(".")[0] in _TREE:
-            for plain, leaf in dotted({key.removeprefix("config."): value}):
+        elif key.partition(".")[0] in _TREE:
+            for plain, leaf in dotted({key: value}):
                 one_algorithm = "model.model_name" not in space
                 space = {name: way for name, way in space.items() if not _fixes(plain, name, one_algorithm)}
                 config.pop(plain, None)
@@ -101,7 +101,11 @@ def read_sweep(path: str | os.PathLike[str], overrides: Mapping[str, Any]) -> Sw
     values = _checked_settings(settings)
     if values.get("metric", "").endswith(("loss", "error", "forgetting")) and values.setdefault("mode", "min") == "max":
         log.warning(f"mode is max, so the run with the largest {values['metric']} counts as the best.")
-    return SweepSpec(config=config, space=space, **values)
+    for key, dimension in space.items():
+        if key.startswith(("tracking", "train.wandb")):
+            raise ConfigError(f"A sweep is tracked in one place, so {key} cannot vary. Put it under config.")
+        without_credentials({key: dimension.values})
+    return SweepSpec(config=without_credentials(config), space=space, **values)
 
 
 def _fixes(override: str, varied: str, one_algorithm: bool) -> bool:
@@ -120,16 +124,11 @@ def _mapping(key: str, value: Any) -> Mapping[str, Any]:
 def _scheduler(settings: dict[str, Any]) -> str | None:
     """Takes the scheduler's name out of the settings, and leaves its options as `scheduler.X`.
 
-    It may be written `asha`, `{type: asha, X: 1}`, `{name: asha, X: 1}` or `{asha: {X: 1}}`.
+    A scheduler is written `asha`, or `{type: asha, X: 1}`.
     """
     name = None
-    for key in [key for key in settings if key.partition(".")[0] == "scheduler"]:
-        first, _, option = key.partition(".")[2].partition(".")
-        if first in ("", "type", "name"):
-            name = checked(key, Literal["asha", "pbt"] | None, settings.pop(key))
-        elif first in _SCHEDULERS:
-            name, value = first, settings.pop(key)
-            settings.update({f"scheduler.{option}": value} if option else {})
+    for key in [key for key in settings if key in ("scheduler", "scheduler.type")]:
+        name = checked(key, Literal["asha", "pbt"] | None, settings.pop(key))
     if name is None and any(key.startswith("scheduler.") for key in settings):
         raise ConfigError("The scheduler has options but no type. Add `type: asha` or `type: pbt` to them.")
     return name
@@ -141,7 +140,7 @@ def _checked_settings(settings: dict[str, Any]) -> dict[str, Any]:
         sections["scheduler"] = _SCHEDULERS[scheduler]
     hints = {
         f"{prefix}{name}": hint
-        for prefix, section in {"": SweepSpec, **{f"{name}.": kind for name, kind in sections.items()}}.items()
+        for prefix, section in {"": SweepSpec, **{f"{name}.": cls for name, cls in sections.items()}}.items()
         for name, hint in typing.get_type_hints(section, include_extras=True).items()
         if not dataclasses.is_dataclass(hint)
     }
@@ -153,7 +152,7 @@ def _checked_settings(settings: dict[str, Any]) -> dict[str, Any]:
             raise _unknown(key, hints)
         section, _, name = key.rpartition(".")
         values[section][name] = checked(key, hints[key], value)
-    return {**values[""], **{name: kind(**values[name]) for name, kind in sections.items()}}
+    return {**values[""], **{name: cls(**values[name]) for name, cls in sections.items()}}
 
 
 def _unknown(key: str, known: Mapping[str, Any]) -> ConfigError:

@@ -11,7 +11,7 @@ from rlx.config.online import OnlineSettings
 from rlx.core.settings import Count, NonNegative, PerMember, Range, Seed
 from rlx.data.settings import DataSettings
 from rlx.dynamics.settings import LearnedEnvSettings
-from rlx.evaluation.settings import OPESettings
+from rlx.evaluation.settings import EvalSettings
 from rlx.phases.settings import PhaseName, PhaseSettings
 
 
@@ -81,11 +81,13 @@ class TrainSettings:
     phases: PhaseSettings = field(default_factory=PhaseSettings)
     start_from: str | None = None
     """A run whose weights, optimisers and units this one starts with (`--from`)."""
+    start_step: Annotated[int, Range(at_least=0)] | Literal["latest"] | None = None
+    """Which of that run's checkpoints (`--step`). An unfinished run is taken only if this is set."""
     device: str = "auto"
     """auto, cpu, cuda or cuda:N."""
     cuda_graphs: bool = False
     """Keep the dataset on the GPU, and replay the agent's and the phases' updates as CUDA graphs."""
-    threads: Count = 1
+    threads: Annotated[int, Range(at_least=1, at_most=4096)] = 1
     """CPU threads for updates. More are faster for large networks, and may change the last bits."""
     summary_freq: Count = 1000
     """Updates between logged losses."""
@@ -99,23 +101,12 @@ class TrainSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvalSettings:
-    n_eval_episodes: Annotated[int, Range(at_least=0, at_most=1_000_000)] = 10
-    """Episodes for each member. 0 turns rollouts off."""
-    seed: Seed = 0
-    """Picks the episodes' start states, which are the same for every member."""
-    max_episode_steps: Count | None = None
-    """By default the environment's own limit, else 1,000."""
-    ope: OPESettings = field(default_factory=OPESettings)
-
-
-@dataclass(frozen=True, kw_only=True)
 class TrackingSettings:
     enabled: bool = True
     """Whether to copy results into MLflow, TensorBoard and wandb as they come. `rlx sync` does it later."""
     tensorboard: bool = True
     uri: str | None = None
-    """By default MLFLOW_TRACKING_URI, else an SQLite file under --out."""
+    """By default MLFLOW_TRACKING_URI, else an SQLite file under --out. A password in it is never recorded."""
     experiment: str = "rlx"
 
 
@@ -139,6 +130,8 @@ class Config:
 
     def replace(self, changes: dict[str, Any]) -> "Config":
         """A copy with some dotted keys changed. The values are not checked."""
+        if unknown := changes.keys() - schema(type(self.hp)):
+            raise KeyError(f"The config has no key {min(unknown)}.")
         return assemble(type(self.hp), {**self.flat(), **changes})
 
 

@@ -1,42 +1,60 @@
 """Checking one value against its key's type and range."""
 
+import itertools
 import math
 import os
 import types
 import typing
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 
-from rlx.config.files import Text, parsed
+from rlx.config.files import MAX_VALUES, Text, check_size, parsed
 from rlx.core.errors import ConfigError
 from rlx.core.records import parse
-from rlx.core.settings import PerMember, Range
+from rlx.core.settings import MAX_INTEGER, MaxLength, PerMember, Range
 from rlx.envs.timestep import Timestep
 
+T = TypeVar("T")
+_INTEGERS = (Range(at_least=-MAX_INTEGER), Range(at_most=MAX_INTEGER))
 _NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text", type(None): "null"}
 
 
 def checked(key: str, hint: Any, value: Any) -> Any:
     """The value in the key's type. `key` is as the user wrote it."""
+    value = list(itertools.islice(value, MAX_VALUES)) if isinstance(value, Iterator) else value
+    check_size(key, value)
     options = list(_options(hint))
     takes_bools = any(option is bool or typing.get_origin(option) is dict for option in options)
-    for candidate in _readings(plain_value(value), options):
+    for candidate in _readings(key, plain_value(value), options):
         if _has_bool(candidate) and not takes_bools:
             continue
         try:
             result = parse(hint, candidate)
         except ValueError:
             continue
-        for number in _numbers(result):
-            if not math.isfinite(number):
-                raise ConfigError(f"{key} must be finite, but is {value}.")
-            for limits in _ranges(hint):
-                if number not in limits:
-                    raise ConfigError(f"{key} is {value}, which is out of range: it must be {limits}.")
+        _check_limits(key, hint, result, _cut(str(value)))
         return result
-    raise ConfigError(f"{key} must be {' or '.join(dict.fromkeys(map(_describe, options)))}, but is {value!r}.")
+    kinds = " or ".join(dict.fromkeys(map(_describe, options)))
+    raise ConfigError(f"{key} must be {kinds}, but is {_cut(repr(value))}.")
+
+
+def _check_limits(key: str, hint: Any, value: Any, shown: str) -> None:
+    for max_length in _annotations(hint, MaxLength):
+        if isinstance(value, tuple) and len(value) > max_length.entries:
+            raise ConfigError(f"{key} has {len(value):,} entries, and the limit is {max_length.entries:,}.")
+    ranges = list(_annotations(hint, Range))
+    for number in _numbers(value):
+        if isinstance(number, float) and not math.isfinite(number):
+            raise ConfigError(f"{key} must be finite, but is {shown}.")
+        for limits in [*ranges, *_INTEGERS] if isinstance(number, int) else ranges:
+            if number not in limits:
+                raise ConfigError(f"{key} is {shown}, which is out of range: it must be {limits}.")
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= 200 else f"{text[:200]}..."
 
 
 def is_per_member(hint: Any) -> bool:
@@ -55,9 +73,9 @@ def plain_value(value: Any) -> Any:
     return [plain_value(item) for item in value] if isinstance(value, list | tuple | range) else value
 
 
-def _readings(value: Any, options: list[Any]) -> Iterator[Any]:
+def _readings(key: str, value: Any, options: list[Any]) -> Iterator[Any]:
     """What the user may have meant, likeliest first."""
-    meant = parsed(value)
+    meant = parsed(value, key)
     is_list = any(typing.get_origin(option) is tuple for option in options)
     if isinstance(value, Text) and meant is not None and set(options) <= {str, type(None)}:
         meant = str(value)
@@ -67,7 +85,8 @@ def _readings(value: Any, options: list[Any]) -> Iterator[Any]:
     if is_list and isinstance(meant, int | float):
         yield [meant]
     if is_list and isinstance(meant, str):
-        yield ([parsed(Text(item.strip())) for item in meant.split(",")] if isinstance(value, Text) else [meant])
+        check_size(key, items := meant.split(",") if isinstance(value, Text) else [])
+        yield [parsed(Text(item.strip()), key) for item in items] or [meant]
     if isinstance(value, Text):
         yield str(value)
 
@@ -83,9 +102,9 @@ def _options(hint: Any) -> Iterator[Any]:
         yield hint
 
 
-def _ranges(hint: Any) -> Iterator[Range]:
+def _annotations(hint: Any, cls: type[T]) -> Iterator[T]:
     for argument in typing.get_args(hint):
-        yield from [argument] if isinstance(argument, Range) else _ranges(argument)
+        yield from [argument] if isinstance(argument, cls) else _annotations(argument, cls)
 
 
 def _numbers(value: Any) -> Iterator[float]:

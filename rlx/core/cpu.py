@@ -47,7 +47,7 @@ def _one_dnn() -> Iterator[None]:
 
 @functools.cache
 def one_dnn_is_exact() -> bool:
-    """It is decided by the kind of CPU and never by timing, so that a resumed run rounds as it did before."""
+    """Decided by the kind of CPU and never by timing, so that a resumed run rounds as it did before."""
     has = torch.cpu.get_capabilities()
     if not has.get("avx512_bf16") or has.get("amx_tile"):
         return False

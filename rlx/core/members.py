@@ -35,7 +35,7 @@ class Members:
         return torch.from_numpy(np.stack(drawn)).to(self.device)
 
     def choices(self, name: str, number: int, among: int, count: int) -> Tensor:
-        """Likewise, whole numbers below `among`. Shape: [member, count]."""
+        """Whole numbers below `among`, [member, count], that depend only on the seed, the name and the number."""
         drawn = [stream(seed, name, number).integers(among, size=count) for seed in self.seeds]
         return torch.from_numpy(np.stack(drawn)).to(self.device)
 

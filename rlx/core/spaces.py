@@ -1,10 +1,10 @@
-"""What observations and actions look like, and the one order in which observations are flattened."""
+"""Observations and actions: their spaces, the order in which observations are flattened, and what a policy is."""
 
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -44,6 +44,11 @@ class Spaces:
     @property
     def discrete(self) -> bool:
         return self.action_values is not None
+
+    @property
+    def whole_actions(self) -> bool:
+        """Whether the actions are discrete and whole numbers, which a policy gives as integers."""
+        return self.action_values is not None and all(value % 1 == 0 for value in self.action_values)
 
     @property
     def observation_size(self) -> int:
@@ -103,6 +108,23 @@ def vector_part(path: tuple[str | int, ...], shape: Sequence[int], dtype: Any) -
     return part
 
 
+def as_numbers(values: Any, label: str) -> np.ndarray:
+    """The values in float64, with NaN for any that is masked."""
+    if type(values) is np.ndarray and values.dtype.kind == "f":  # rollouts come here for each step of each episode
+        return np.asarray(values, dtype=np.float64)
+    try:
+        if isinstance(values, list | tuple) and any(isinstance(item, np.ma.MaskedArray) for item in values):
+            values = np.ma.stack(values)
+        array = np.asanyarray(values)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"{array.dtype} is not a type of real number")
+        if isinstance(array, np.ma.MaskedArray):
+            array = np.ma.filled(array.astype(np.float64), np.nan)
+        return np.asarray(array, dtype=np.float64)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise DataError(f"The observation has no numbers for {label}, or rows of unequal length: {error}") from error
+
+
 def flatten(layout: Layout, observations: Any) -> np.ndarray:
     """One observation as [column], or several as [row, column], in float64."""
     blocks = []
@@ -111,9 +133,9 @@ def flatten(layout: Layout, observations: Any) -> np.ndarray:
         try:
             for key in part.path:
                 value = value[key]
-            array = np.asarray(value, dtype=np.float64)
         except (KeyError, IndexError, TypeError, ValueError) as error:
             raise DataError(f"The observation has no numbers for {part.label}.") from error
+        array = as_numbers(value, part.label)
         rows = array.shape[: array.ndim - len(part.shape)]
         if len(rows) > 1 or array.shape != (*rows, *part.shape):
             raise DataError(f"{part.label} has shape {array.shape}, but each row must have shape {part.shape}.")
@@ -122,6 +144,8 @@ def flatten(layout: Layout, observations: Any) -> np.ndarray:
             blocks.append((array[..., None] == np.arange(first, first + count)).astype(np.float64))
         else:
             blocks.append(array.reshape(*rows, part.size))
+        if len(blocks) > 1 and blocks[-1].shape[:-1] != blocks[0].shape[:-1]:
+            raise DataError(f"{layout[0].label} and {part.label} must have the same number of rows.")
     return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=-1)
 
 
@@ -155,3 +179,13 @@ def action_values_of(space: Any) -> tuple[float, ...] | None:
     if isinstance(space, spaces.Box):
         return None
     raise DataError(f"The actions are a {type(space).__name__} space. rlx takes Box and Discrete actions.")
+
+
+class Policy(Protocol):
+    def act(self, observations: Any) -> np.ndarray:
+        """Actions for one observation or for many rows of them, all in the data's own units."""
+        ...
+
+    def reset(self) -> None:
+        """Forget the episode so far. Call it before each episode."""
+        ...

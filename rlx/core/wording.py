@@ -21,3 +21,15 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     lines = [list(header), *([number(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def with_error(value: float | None, error: float | None) -> str:
+    return number(value) + ("" if error is None else f" ± {number(error)}")
+
+
+def duration(seconds: float) -> str:
+    """A length of time in its largest unit, such as `3 days` or `1.5 minutes`."""
+    units = (("day", 86_400), ("hour", 3600), ("minute", 60))
+    unit, length = next((pair for pair in units if seconds >= pair[1]), ("second", 1))
+    amount = f"{float(f'{seconds / length:.3g}'):g}"
+    return f"{amount} {unit}{'s' * (amount != '1')}"

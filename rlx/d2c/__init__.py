@@ -4,16 +4,14 @@ The engine works in the data's own units. A D2C script works in scaled ones, so 
 """
 
 from rlx.d2c.agent import make_agent
-from rlx.d2c.benchmark import benchmark_env
 from rlx.d2c.buffer import ReplayBuffer
-from rlx.d2c.builder import ConfigBuilder, Flags, abs_file_path
 from rlx.d2c.data import Data, DataMix, DataNoise
 from rlx.d2c.dynamics import make_dynamics
-from rlx.d2c.evaluator import bm_eval
+from rlx.d2c.evaluator import benchmark_env, bm_eval
 from rlx.d2c.learned_env import LeaEnv
 from rlx.d2c.ope import make_ope, register_ope
 from rlx.d2c.scalers import MinMaxScaler, Scaler, StandardScaler, create_scaler, register_scaler
-from rlx.d2c.settings import register_dyna
+from rlx.d2c.settings import ConfigBuilder, Flags, abs_file_path, register_dyna
 from rlx.d2c.trainer import Trainer
 
 __all__ = [

@@ -1,6 +1,9 @@
 """D2C's agent: a stack of one member, whose policy speaks in the script's units."""
 
+import contextlib
 import os
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,7 @@ from torch import Tensor
 from rlx.config.identity import stacked
 from rlx.config.schedule import trains_agent
 from rlx.core.errors import ConfigError, RlxError, UserError
+from rlx.core.spaces import as_numbers
 from rlx.d2c.buffer import ReplayBuffer
 from rlx.d2c.data import Data, source_of
 from rlx.d2c.learned_env import LeaEnv
@@ -17,12 +21,12 @@ from rlx.d2c.runs import data_of, required_run, writing
 from rlx.d2c.script_config import ScriptConfig
 from rlx.d2c.settings import engine_config, require_one_plain_agent
 from rlx.evaluation.policies import TrainedPolicy
-from rlx.training import saved
-from rlx.training.preparing import start
+from rlx.jobs.offline import OfflineJob
+from rlx.runs.run_folder import RunFolder
+from rlx.runs.stored_code import stored_config
+from rlx.runs.sweep_folder import phases_home
+from rlx.training.offline_loop import OfflineLoop
 from rlx.training.recorder import Recorder
-from rlx.training.run_folder import RunFolder
-from rlx.training.sweep_folder import phases_home
-from rlx.training.trainer import Trainer
 
 
 class Agent:
@@ -35,11 +39,11 @@ class Agent:
         if run:
             self._restore(run)
         else:
-            self.adopt(start(*data.pose(config), lambda: data.dataset), None)
+            self.adopt(data.job(config).start(), None)
 
-    def adopt(self, engine: Trainer, run: RunFolder | None) -> None:
-        """Become this trainer's member. Only a script's evaluator makes rollouts."""
-        engine.rollouts = None
+    def adopt(self, engine: OfflineLoop, run: RunFolder | None) -> None:
+        """Become this loop's member. Only a script's evaluator makes rollouts."""
+        engine.scorer = None
         self.engine, self.run, self.unsaved = engine, run, False
 
     @property
@@ -67,9 +71,9 @@ class Agent:
         """Write a run's folder."""
         engine = self.engine
         with writing(os.fspath(ckpt_name), engine.config, engine.problem) as run:
-            if (step := run.checkpoint_step()) > engine.step:
+            if (step := run.member(run.seeds[0]).manifest().progress.step) > engine.step and run.has_checkpoints():
                 raise UserError(f"{run.folder} already holds step {step:,} of this run. Save under another name.")
-            Recorder([run.member(seed) for seed in run.seeds]).save(engine, stopped=True)
+            Recorder([run.member(seed) for seed in run.seeds]).save(engine, stopped=True, named=True)
         self.run, self.unsaved = run, False
 
     def restore(self, ckpt_name: str | os.PathLike[str]) -> None:
@@ -77,8 +81,8 @@ class Agent:
         self._restore(required_run(os.fspath(ckpt_name)))
 
     def _restore(self, run: RunFolder) -> None:
-        now, stored = engine_config(self._config), saved.policy_config(run.latest_settings())
-        problem, spaces, usable = run.record.problem, self.data.dataset.spaces, saved.usable_seeds(run)
+        now, stored = engine_config(self._config), stored_config(run)
+        problem, spaces, usable = run.record.problem, self.data.dataset.spaces, run.usable_seeds()
         if stored.model.model_name != now.model.model_name or problem.units.spaces != spaces:
             raise ConfigError(f"{run.folder} is not a run of {now.model.model_name} on these states and actions.")
         if not (usable and trains_agent(stored)):
@@ -87,7 +91,9 @@ class Agent:
         settings = stored if len(run.seeds) == 1 else stacked([(stored, seed)])
         require_one_plain_agent(settings)
         settings = settings.replace({"train.device": now.train.device})
-        engine = Trainer(settings, problem, lambda: self.data.dataset, phases_home=phases_home(run.folder))
+        engine = OfflineJob(settings, problem, self.data.dataset).start(
+            phases_home=phases_home(run.folder), fresh=False
+        )
         engine.restore([run.member(seed).load()])
         self.adopt(engine, run)
 
@@ -95,15 +101,30 @@ class Agent:
 class ScriptPolicy:
     """The agent's deterministic policy, as it is at each call. An array gives an array, and a tensor a tensor."""
 
+    _guarded = ContextVar("guarded", default=True)
+
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
+
+    @classmethod
+    @contextlib.contextmanager
+    def unguarded(cls) -> Iterator[None]:
+        """In this block absurd readings are acted on, even where a script has wrapped the policy in its own."""
+        token = cls._guarded.set(False)
+        try:
+            yield
+        finally:
+            cls._guarded.reset(token)
 
     def __call__(self, observations: Any) -> Any:
         engine, units = self._agent.engine, self._agent.data.units
         if not engine.policy.trained:
-            engine.prepare()
-        own = TrainedPolicy(engine.policy, engine.members.seeds[0]).act(units.states.to_own(observations))
-        actions = units.actions.to_script(own)
+            engine.train_phases()
+        policy = TrainedPolicy(
+            engine.policy, engine.members.seeds[0], engine.problem.logged, guarded=self._guarded.get()
+        )
+        states = observations if isinstance(observations, Tensor) else as_numbers(observations, "the states")
+        actions = units.actions.to_script(policy.act_on_rows(units.states.to_own(states)))
         actions = actions if np.ndim(observations) == 2 else actions[0]
         return torch.from_numpy(actions).to(observations.device) if isinstance(observations, Tensor) else actions
 

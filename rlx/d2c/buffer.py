@@ -26,7 +26,6 @@ class ReplayBuffer:
     def add(
         self, *, state: Any, action: Any, next_state: Any, next_action: Any, reward: Any, done: Any, cost: Any = None
     ) -> None:
-        """One transition."""
         self._write(1, s1=state, a1=action, s2=next_state, a2=next_action, reward=reward, done=done, cost=cost)
 
     def add_transitions(

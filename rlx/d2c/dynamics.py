@@ -8,26 +8,23 @@ import torch
 from torch import Tensor
 
 from rlx.config.schedule import phases_of
-from rlx.config.tree import Config
 from rlx.core.errors import ConfigError, UserError
 from rlx.core.members import choose_device
 from rlx.d2c.buffer import ReplayBuffer
 from rlx.d2c.data import Data, source_of
-from rlx.d2c.kinds import call
 from rlx.d2c.runs import data_of, require_trained_on, required_run, saved_run, writing
-from rlx.d2c.script_config import ScriptConfig
+from rlx.d2c.script_config import ScriptConfig, call
 from rlx.d2c.settings import engine_config, own_dynamics, require_one_plain_agent
-from rlx.training.checkpoints import MemberFolder
+from rlx.jobs.data_checks import check_phases
+from rlx.jobs.offline import OfflineJob
+from rlx.runs.checkpoints import MemberFolder
+from rlx.runs.run_folder import RunFolder
+from rlx.runs.stored_code import stored_config
+from rlx.runs.sweep_folder import phases_home
 from rlx.training.phase_loop import ERROR, PhaseLoop
 from rlx.training.phase_plan import PhasePlan
 from rlx.training.phase_store import PhaseStore
-from rlx.training.preparing import check_phases
-from rlx.training.problem import Problem
 from rlx.training.recorder import Recorder
-from rlx.training.run_folder import RunFolder
-from rlx.training.saved import policy_config
-from rlx.training.supply import Supply
-from rlx.training.sweep_folder import phases_home
 
 
 class Outcomes(NamedTuple):
@@ -48,12 +45,12 @@ class Dynamics:
         if run:
             self._restore(run)
         else:
-            self._loop = PhaseLoop(self._plan(*data.pose(config, {"model.train_schedule": ["d"]})), self._supply)
-            self.world, self.global_step = self._supply.world(self._loop.learner.model), 0
+            self._loop = PhaseLoop(self._plan(data.job(config, {"model.train_schedule": ["d"]})), self._training_data)
+            self.world, self.global_step = self._training_data.world(self._loop.learner.model), 0
 
-    def _plan(self, settings: Config, problem: Problem) -> PhasePlan:
-        self._supply = Supply(settings, problem, lambda: self._data.dataset, choose_device(settings.train.device))
-        return PhasePlan("d", settings)
+    def _plan(self, job: OfflineJob) -> PhasePlan:
+        self._training_data = job.training_data()
+        return PhasePlan("d", job.config)
 
     def train_step(self) -> None:
         """One update, until the held-out error stops falling or the budget is spent."""
@@ -69,12 +66,12 @@ class Dynamics:
 
     def save(self, ckpt_name: str | os.PathLike[str]) -> None:
         """Write a run's folder that has only the phase `d`."""
-        supply = self._supply
-        name = PhasePlan("d", supply.config).folder_name(supply.problem.fingerprint, supply.units)
-        with writing(os.fspath(ckpt_name), supply.config, supply.problem) as run:
+        training_data = self._training_data
+        name = PhasePlan("d", training_data.config).folder_name(training_data.problem.fingerprint, training_data.units)
+        with writing(os.fspath(ckpt_name), training_data.config, training_data.problem) as run:
             folder = MemberFolder(phases_home(run.folder) / name)
             if self._loop is None:
-                PhaseStore(supply, {"d": self.world.ensemble}, phases_home(run.folder)).advance()
+                PhaseStore(training_data, {"d": self.world.ensemble}, phases_home(run.folder)).advance()
             elif not folder.done():
                 Recorder([folder]).save(self._loop, stopped=True)
 
@@ -87,12 +84,13 @@ class Dynamics:
         now = engine_config(self._config).flat()
         changes = {key: value for key, value in now.items() if key.startswith(("env.learned.", "train.device"))}
         changes |= {"model.train_schedule": ("d",), "eval.ope.methods": ()}
-        settings = policy_config(run.latest_settings()).replace(changes)
+        settings = stored_config(run).replace(changes)
         require_one_plain_agent(settings)
         check_phases(settings, self._data.dataset)
-        ensemble = self._plan(settings, run.record.problem).model(self._supply.units, self._supply.device)
-        store = PhaseStore(self._supply, {"d": ensemble}, phases_home(run.folder))
-        self.world, self._loop = self._supply.world(ensemble), None
+        plan = self._plan(OfflineJob(settings, run.record.problem, self._data.dataset))
+        ensemble = plan.model(self._training_data.units, self._training_data.device)
+        store = PhaseStore(self._training_data, {"d": ensemble}, phases_home(run.folder))
+        self.world, self._loop = self._training_data.world(ensemble), None
         store.advance()
         self.global_step, self._error = int(store.metrics["d/steps"]), store.metrics[f"d/{ERROR}"]
 
@@ -104,12 +102,12 @@ class Dynamics:
         """Each elite's next states, with the reward as a last column if `with_reward`, and their distributions."""
         found = self.outcomes(s, a, a, self._random)
         parts = [found.states, found.rewards[..., None]] if self.with_reward else [found.states]
-        predicted = torch.from_numpy(np.concatenate(parts, axis=-1)).to(self._supply.device)
+        predicted = torch.from_numpy(np.concatenate(parts, axis=-1)).to(self._training_data.device)
         return list(predicted), {"dist": found.distributions} if found.distributions else {}
 
     @property
     def with_reward(self) -> bool:
-        return self._supply.config.env.learned.with_reward is not False
+        return self._training_data.config.env.learned.with_reward is not False
 
     def outcomes(self, s: Any, a: Any, past_a: Any, random: np.random.Generator) -> Outcomes:
         world, script = self.world, self._data.units
@@ -118,7 +116,7 @@ class Dynamics:
             units.observations.scale(script.states.to_own(s)),
             *(units.scale_actions(script.actions.to_own(actions)) for actions in (a, past_a)),
         )
-        inputs = [torch.from_numpy(rows).to(self._supply.device).T[None] for rows in scaled]
+        inputs = [torch.from_numpy(rows).to(self._training_data.device).T[None] for rows in scaled]
         mean, std, continues = (part[0] for part in ensemble.predict(inputs[0], inputs[1]))
         outcome = mean + std * mean.new_tensor(random.standard_normal(mean.shape))
         states, actions, past = (part.expand(len(mean), -1, -1) for part in inputs)
@@ -144,7 +142,7 @@ class Dynamics:
 def dynamics_run(config: ScriptConfig) -> RunFolder:
     """The agent's run if it has dynamics, else the one at `dynamics_ckpt_dir`, else the agent's all the same."""
     agent = saved_run(config.ckpt_dir("agent"))
-    if agent and "d" in phases_of(policy_config(agent.record.config)):
+    if agent and "d" in phases_of(stored_config(agent)):
         return agent
     if not (run := saved_run(config.ckpt_dir("d")) or agent):
         raise UserError(f"No dynamics are saved at {config.ckpt_dir('d')}. Train them with d in train_schedule.")
@@ -155,10 +153,10 @@ def build_dynamics(
     config: ScriptConfig, data: Data | None, restore: bool, run: RunFolder | None = None
 ) -> tuple[Any, Data]:
     """The model, and the data whose units it speaks in."""
-    own = own_dynamics(config)
-    run = (run or dynamics_run(config)) if restore and not own else None
+    registered = own_dynamics(config)
+    run = (run or dynamics_run(config)) if restore and not registered else None
     data = data or data_of(config, run)
-    if not own:
+    if not registered:
         return Dynamics(config, data, run), data
     settings = engine_config(config)
     if settings.env.learned.with_reward is False and "reward_fn" not in data.dataset.functions:
@@ -172,9 +170,9 @@ def build_dynamics(
         "test_data_ratio": settings.env.learned.held_out,
         "with_reward": settings.env.learned.with_reward is not False,
         "device": str(choose_device(settings.train.device)),
-        **config.model_config.env.learned.get(own.TYPE, {}),
+        **config.model_config.env.learned.get(registered.TYPE, {}),
     }
-    model = call(own, f"The dynamics {own.TYPE}", arguments)
+    model = call(registered, f"The dynamics {registered.TYPE}", arguments)
     if restore:
         model.restore(config.ckpt_dir("d"))
     return model, data

@@ -9,10 +9,10 @@ from rlx.core.errors import DataError, UserError
 from rlx.core.members import choose_device
 from rlx.d2c.data import Data
 from rlx.d2c.dynamics import Dynamics, Outcomes, build_dynamics
+from rlx.d2c.scalers import as_array
 from rlx.d2c.script_config import ScriptConfig
 from rlx.d2c.settings import engine_config
-from rlx.d2c.units import as_array
-from rlx.training.run_folder import RunFolder
+from rlx.runs.run_folder import RunFolder
 
 
 class LeaEnv:
@@ -91,10 +91,12 @@ class LeaEnv:
         if len(s) != len(a):
             raise DataError(f"There are {len(s)} states and {len(a)} actions. Give an action for each state.")
         past_a = a if past_a is None else past_a
-        found = model.outcomes(s, a, past_a, self._random) if isinstance(model, Dynamics) else self._own(s, a, past_a)
+        found = (
+            model.outcomes(s, a, past_a, self._random) if isinstance(model, Dynamics) else self._predict(s, a, past_a)
+        )
         return found._replace(dones=found.dones.astype(np.float32))
 
-    def _own(self, s: np.ndarray, a: np.ndarray, past_a: np.ndarray) -> Outcomes:
+    def _predict(self, s: np.ndarray, a: np.ndarray, past_a: np.ndarray) -> Outcomes:
         """A registered class predicts in the script's units, and the functions still see the data's own."""
         (model, data), device = self.loaded(), choose_device(self._settings.train.device)
         units, functions = data.units, data.dataset.functions

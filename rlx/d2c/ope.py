@@ -12,13 +12,12 @@ from rlx.d2c.agent import Agent
 from rlx.d2c.buffer import ReplayBuffer
 from rlx.d2c.data import source_of
 from rlx.d2c.dynamics import Dynamics
-from rlx.d2c.kinds import Kinds, call
 from rlx.d2c.learned_env import LeaEnv
-from rlx.d2c.script_config import ScriptConfig
+from rlx.d2c.script_config import ScriptConfig, TypeRegistry, call
 from rlx.d2c.settings import engine_config
 from rlx.dynamics.ensemble import Ensemble
+from rlx.training.data import TrainingData
 from rlx.training.estimating import check_estimates, estimate
-from rlx.training.supply import Supply
 
 log = logging.getLogger("rlx")
 _IDLE = (
@@ -46,9 +45,9 @@ class _Estimate:
     @classmethod
     def _options(cls, config: ScriptConfig) -> dict[str, Any]:
         settings = engine_config(config)
-        own = vars(getattr(settings.eval.ope, cls.TYPE))
-        discount = settings.train.discount if own["discount"] is None else own["discount"]
-        return {**own, "discount": discount, "save_dir": config.eval_dir() / cls.TYPE}
+        options = vars(getattr(settings.eval.ope, cls.TYPE))
+        discount = settings.train.discount if options["discount"] is None else options["discount"]
+        return {**options, "discount": discount, "save_dir": config.eval_dir() / cls.TYPE}
 
     def _ensemble(self) -> Ensemble | None:
         return None
@@ -58,11 +57,11 @@ class _Estimate:
         self._agent.require_sound()
         engine = self._agent.engine
         if not engine.policy.trained:
-            engine.prepare()
+            engine.train_phases()
         for warning in self._warnings:
             log.warning(warning)
-        supply = Supply(self._settings, engine.problem, lambda: self._dataset, engine.members.device)
-        (found,) = estimate(self.TYPE, engine.policy, supply, self._ensemble())
+        data = TrainingData(self._settings, engine.problem, engine.members.device, self._dataset)
+        (found,) = estimate(self.TYPE, engine.policy, data, self._ensemble())
         result = {"method": self.TYPE, "step": engine.step, **found._asdict(), "warnings": self._warnings}
         self._folder.mkdir(parents=True, exist_ok=True)
         (self._folder / "estimate.json").write_text(json.dumps(result, indent=2))
@@ -104,12 +103,12 @@ class ModelBased(_Estimate):
         return model.world.ensemble
 
 
-_METHODS = Kinds("method of off-policy evaluation")
+_METHODS = TypeRegistry("method of off-policy evaluation")
 register_ope = _METHODS.register
 register_ope(FittedQ)
 register_ope(ModelBased)
 
 
 def make_ope(name: str, from_config: bool, **kwargs: Any) -> Any:
-    kind = _METHODS[name]
-    return call(kind.from_config if from_config else kind, f"make_ope({name!r})", kwargs)
+    cls = _METHODS[name]
+    return call(cls.from_config if from_config else cls, f"make_ope({name!r})", kwargs)

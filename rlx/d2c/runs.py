@@ -9,13 +9,14 @@ from rlx.core.errors import ConfigError, UserError
 from rlx.core.storage import open_folder
 from rlx.d2c.data import Data, DataMix, DataNoise
 from rlx.d2c.script_config import ScriptConfig
-from rlx.training.problem import Problem
-from rlx.training.run_folder import RECORD, RunFolder
+from rlx.runs.opening import check_run, open_run
+from rlx.runs.problem import Problem
+from rlx.runs.run_folder import RunFolder
 
 
 def saved_run(prefix: str) -> RunFolder | None:
-    folder = open_folder(prefix)
-    return RunFolder(folder) if folder.read(RECORD) else None
+    run = RunFolder(open_folder(prefix))
+    return run if run.record_file.exists() else None
 
 
 def required_run(prefix: str) -> RunFolder:
@@ -24,16 +25,24 @@ def required_run(prefix: str) -> RunFolder:
     return run
 
 
+REMEDY = "Choose another ckpt_name under train, or delete that folder."
+
+
+def run_to_write(prefix: str, settings: Config, problem: Problem) -> RunFolder:
+    """The run at a prefix, unless that has weights that were trained under other settings or scalers."""
+    run = RunFolder(open_folder(prefix))
+    old = check_run(run, settings, problem, remedy=REMEDY)
+    if old and run.has_checkpoints() and not problem.units.agrees_with(old.problem.units):
+        raise ConfigError(f"{run.folder} holds a run with other scalers. {REMEDY}")
+    return run
+
+
 @contextlib.contextmanager
 def writing(prefix: str, settings: Config, problem: Problem) -> Iterator[RunFolder]:
-    """The run at a prefix, begun or taken up. One with other settings is never overwritten."""
-    run = RunFolder(open_folder(prefix))
-    remedy = "Choose another ckpt_name under train, or delete that folder."
+    """The run at a prefix, begun or taken up, and locked."""
+    run = run_to_write(prefix, settings, problem)
     with run.folder.lock():
-        run.check(settings, problem, remedy)
-        if saved_run(prefix) and not problem.units.agrees_with(run.record.problem.units):
-            raise ConfigError(f"{run.folder} holds a run with other scalers. {remedy}")
-        run.open(settings, problem)
+        open_run(run, settings, problem, remedy=REMEDY)
         yield run
 
 

@@ -1,14 +1,15 @@
-"""D2C's scalers."""
+"""D2C's scalers, and the units that a script speaks in."""
 
 import copy
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
 
-from rlx.core.errors import ConfigError, UserError
-from rlx.d2c.kinds import Kinds, call
+from rlx.core.errors import ConfigError, DataError, UserError
+from rlx.d2c.script_config import TypeRegistry, call
 
 
 class Scaler(ABC):
@@ -111,7 +112,7 @@ class StandardScaler(Affine):
         return params["mean"], params["std"] + params["eps"]
 
 
-_SCALERS = Kinds("scaler")
+_SCALERS = TypeRegistry("scaler")
 register_scaler = _SCALERS.register
 register_scaler(MinMaxScaler)
 register_scaler(StandardScaler)
@@ -119,3 +120,40 @@ register_scaler(StandardScaler)
 
 def create_scaler(name: str, **kwargs: Any) -> Any:
     return call(_SCALERS[name], f"The scaler {name}", kwargs)
+
+
+def as_array(values: Any) -> np.ndarray:
+    return np.asarray(values.detach().cpu() if isinstance(values, Tensor) else values, dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Converts states, actions or rewards between the data's own units and the script's."""
+
+    name: str
+    size: int
+    scaler: Scaler | None = None
+
+    def rows(self, values: Any) -> np.ndarray:
+        """One row or many, as [row, column]."""
+        array = as_array(values)
+        if array.ndim not in (1, 2) or array.shape[-1] != self.size:
+            raise DataError(f"The {self.name} have shape {array.shape}, but each row must have {self.size} values.")
+        if not np.isfinite(array).all():
+            raise DataError(f"The {self.name} must be finite.")
+        return np.atleast_2d(array)
+
+    def to_own(self, values: Any) -> np.ndarray:
+        rows = self.rows(values)
+        return self.scaler.reverse_transform(rows) if self.scaler else rows
+
+    def to_script(self, values: Any) -> np.ndarray:
+        rows = as_array(values).reshape(-1, self.size)
+        return np.asarray(self.scaler.transform(rows) if self.scaler else rows, dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class ScriptUnits:
+    states: Scale
+    actions: Scale
+    rewards: Scale

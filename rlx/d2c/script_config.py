@@ -1,22 +1,22 @@
-"""The config object that a D2C script passes around and edits."""
+"""The config object that a D2C script passes around and edits, and the registries of the types that it names."""
 
 import contextlib
+import inspect
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from rlx.config import d2c_keys
+from rlx.config.code import import_named
 from rlx.config.files import dotted
 from rlx.config.tree import ModelSettings
-from rlx.core.errors import ConfigError
-from rlx.core.imports import load_module
+from rlx.core.errors import ConfigError, suggest
 from rlx.core.spaces import layout_of
-from rlx.envs.making import EnvPlan, env_action_bounds
-from rlx.envs.reference_scores import reference_scores
+from rlx.envs.making import EnvPlan, env_action_bounds, reference_scores
 
 log = logging.getLogger("rlx")
 
@@ -107,15 +107,14 @@ class ScriptConfig:
         if d2c_keys.todays_id(name) != name:
             self.note(d2c_keys.retired_note(name))
         kwargs, steps = self._given("env.external.env_kwargs", {}), self._given("eval.max_episode_steps")
-        return EnvPlan(id=d2c_keys.todays_id(name), kwargs=dict(kwargs), max_episode_steps=steps)
+        return EnvPlan.named(d2c_keys.todays_id(name), kwargs=dict(kwargs), max_episode_steps=steps)
 
     def env_spaces(self) -> tuple[int, Any]:
         """The size of the benchmark's observations, and its actions' low and high."""
         plan = self.env_plan()
         if self._probed is None or self._probed[0] != plan:
             imports = self._given("imports", ())
-            for module in [imports] if isinstance(imports, str) else imports:
-                load_module(module, "imports")
+            import_named((imports,) if isinstance(imports, str) else tuple(imports))
             with contextlib.closing(plan.make()) as env:
                 size, bounds = sum(part.size for part in layout_of(env.observation_space)), env_action_bounds(env)
             if bounds is None:
@@ -164,8 +163,8 @@ class ScriptConfig:
         folders = {"d": f"dynamics/{text('env.learned.dynamic_module_type', 'prob')}", "q": "Q"}
         for phase, word in CKPT_DIRS.items():
             path = root / folders.get(phase, word) / text(f"train.{word}_ckpt_name", phase)
-            own = f"seed{text('train.seed', 0)}/agent" if phase == "agent" else ""
-            found[f"train.{word}_ckpt_dir"] = str(path / own)
+            seed_folder = f"seed{text('train.seed', 0)}/agent" if phase == "agent" else ""
+            found[f"train.{word}_ckpt_dir"] = str(path / seed_folder)
         return found
 
     def ckpt_dir(self, phase: str) -> str:
@@ -173,3 +172,32 @@ class ScriptConfig:
 
     def eval_dir(self) -> Path:
         return Path(f"{self.ckpt_dir('agent')}_{self._given('eval.log_dir', 'eval')}").expanduser()
+
+
+class TypeRegistry(dict[str, Any]):
+    """Classes by their `TYPE`, as D2C's `register_*` functions keep them."""
+
+    def __init__(self, what: str, reserved: tuple[str, ...] = ()) -> None:
+        self._what, self._reserved = what, reserved
+
+    def register(self, cls: Any) -> Any:
+        """Gives the class back, so that it also serves as a decorator."""
+        name = getattr(cls, "TYPE", None)
+        if not isinstance(name, str):
+            raise ConfigError(f"{cls.__name__} needs a name, in the class attribute TYPE.")
+        if name in self._reserved or self.setdefault(name, cls) is not cls:
+            raise ConfigError(f"There is already a {self._what} named {name}. Give {cls.__name__} another TYPE.")
+        return cls
+
+    def __missing__(self, name: str) -> Any:
+        raise ConfigError(f"There is no {self._what} named {name!r}. {suggest(str(name), self)}")
+
+
+def call(function: Callable[..., Any], what: str, arguments: dict[str, Any]) -> Any:
+    """Arguments that do not fit are the user's mistake."""
+    try:
+        inspect.signature(function).bind(**arguments)
+    except TypeError as error:
+        names = ", ".join(inspect.signature(function).parameters)
+        raise ConfigError(f"{what}: {error}. It takes {names}.") from error
+    return function(**arguments)

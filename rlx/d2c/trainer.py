@@ -1,13 +1,12 @@
 """D2C's `Trainer`: the schedule, trained into an ordinary run folder."""
 
+import dataclasses
 import logging
 from pathlib import Path
 from typing import Any
 
-from rlx import jobs
-from rlx.config.schedule import phases_of, trains_agent
+from rlx.config.schedule import phases_of
 from rlx.core.errors import UserError
-from rlx.core.interrupts import Interrupted, interruptible
 from rlx.core.storage import open_folder
 from rlx.d2c.agent import Agent
 from rlx.d2c.buffer import ReplayBuffer
@@ -15,18 +14,16 @@ from rlx.d2c.data import source_of
 from rlx.d2c.dynamics import build_dynamics
 from rlx.d2c.evaluator import BenchmarkEvaluator
 from rlx.d2c.learned_env import LeaEnv
-from rlx.d2c.runs import writing
+from rlx.d2c.runs import REMEDY, run_to_write
 from rlx.d2c.script_config import ScriptConfig
 from rlx.d2c.settings import as_given, own_dynamics
-from rlx.evaluation.rollouts import Episodes, Rollouts
-from rlx.tracking.target import choose_target
-from rlx.tracking.tracker import Tracker
-from rlx.training import trainer
+from rlx.evaluation.scoring import Episodes, Scorer
+from rlx.jobs.job import UserObjects
+from rlx.jobs.running import train_job
+from rlx.runs.results import Run
+from rlx.runs.run_folder import RunFolder
 from rlx.training.loop import Loop
-from rlx.training.preparing import announce, start
-from rlx.training.results import Run
-from rlx.training.run_folder import RunFolder
-from rlx.training.sweep_folder import phases_home
+from rlx.training.offline_loop import OfflineLoop
 
 log = logging.getLogger("rlx")
 
@@ -76,50 +73,45 @@ class Trainer:
         if agent.run is None:
             return {}
         if agent.run.folder.location == open_folder(prefix).location:
-            return {"train.start_from": agent.run.record.config["train.start_from"]}
-        return {"train.start_from": agent.run.folder.location}
+            return {key: agent.run.record.config.get(key) for key in ("train.start_from", "train.start_step")}
+        unfinished = agent.run.result().status != "finished"  # the script has restored or saved it as it is
+        return {"train.start_from": agent.run.folder.location, "train.start_step": "latest" if unfinished else None}
 
     def _train(self, phase: str) -> RunFolder:
         """Into this phase's folder. A schedule without the agent leaves the agent as it is."""
         agent, prefix = self._agent, self._config.ckpt_dir(phase)
-        settings, problem = agent.data.pose(self._config, self._origin(prefix) if phase == "agent" else {})
-        target = choose_target(settings, open_folder(prefix))
-        with writing(prefix, settings, problem) as run:
-            announce(settings, problem)
-            engine = start(
-                settings, run.record.problem, lambda: agent.data.dataset, phases_home=phases_home(run.folder)
-            )
+        job = agent.data.job(self._config, self._origin(prefix) if phase == "agent" else {})
+        run, started = run_to_write(prefix, job.config, job.problem), list[OfflineLoop]()
+
+        def on_start(loop: OfflineLoop) -> None:
+            started.append(loop)
             if phase == "agent":
-                agent.adopt(engine, run)
-            with Tracker(run.folder, target):
-                self._fit(engine, run)
-        if self._evaluator is not None:
-            self._evaluator.save_eval_results()
-        if not engine.finished:
-            raise Interrupted(run.result())
+                agent.adopt(loop, run)
+                self._attach_evaluator(loop)
+
+        try:
+            train_job(dataclasses.replace(job, user=UserObjects(on_start=on_start)), run, REMEDY)
+        finally:
+            for loop in started:  # the agent goes on with this loop, which must then write nothing
+                loop.scorer, loop.callbacks, loop.save_checkpoint = None, [], lambda: None
+            if self._evaluator is not None:
+                self._evaluator.save_eval_results()
+        if not started:
+            log.warning(f"{run.folder} already holds this run, finished. It is loaded, and not trained again.")
+            if phase == "agent":
+                agent.restore(prefix)
         agent.require_sound()
         return run
 
-    def _fit(self, engine: trainer.Trainer, run: RunFolder) -> None:
-        evaluator = self._evaluator if trains_agent(engine.config) else None
-        if isinstance(evaluator, BenchmarkEvaluator):
-            engine.rollouts = _Scored(evaluator) if engine.config.eval.n_eval_episodes else None
-        try:
-            with interruptible() as stopping:
-                recorder = jobs.record(engine, [run.member(seed) for seed in run.seeds])
-                if evaluator is not None and not isinstance(evaluator, BenchmarkEvaluator):
-                    engine.callbacks.append(_Called(evaluator))
-                if engine.finished:
-                    log.warning(f"{run.folder} already holds this run, finished. It is loaded, and not trained again.")
-                else:
-                    jobs.advance(engine, recorder, run, stopping)
-        finally:
-            engine.close()
-            engine.rollouts, engine.callbacks = None, []
+    def _attach_evaluator(self, loop: OfflineLoop) -> None:
+        if isinstance(self._evaluator, BenchmarkEvaluator):
+            loop.scorer = _ScriptScorer(self._evaluator) if loop.config.eval.n_eval_episodes else None
+        elif self._evaluator is not None:
+            loop.callbacks.append(_EvaluatorCallback(self._evaluator))
 
 
-class _Scored(Rollouts):
-    """The engine's rollouts, made by the script's evaluator, so that its scores are the run's."""
+class _ScriptScorer(Scorer):
+    """Scores the loop with the script's evaluator, so that the evaluator's scores are the run's."""
 
     def __init__(self, evaluator: BenchmarkEvaluator) -> None:
         self._evaluator, self._envs = evaluator, []
@@ -129,7 +121,7 @@ class _Scored(Rollouts):
         return [self._evaluator.latest["main"]]
 
 
-class _Called:
+class _EvaluatorCallback:
     """A callback for an evaluator of the user's own."""
 
     def __init__(self, evaluator: Any) -> None:

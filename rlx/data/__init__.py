@@ -1,1 +1,1 @@
-"""Files become one checked table of transitions, and the table becomes batches."""
+"""`readers` parse files, `ingest` checks them into one `Dataset`, and `batches` turns its rows into tensors."""

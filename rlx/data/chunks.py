@@ -19,9 +19,9 @@ def spans(rows: int, width: int) -> Iterator[slice]:
         yield slice(start, min(start + size, rows))
 
 
-def evenly_spaced(count: int, most: int) -> np.ndarray:
-    """Up to `most` positions among `count`, spread from the first to the last."""
-    return np.linspace(0, count - 1, min(count, most)).astype(np.int64)
+def evenly_spaced(count: int, max_count: int) -> np.ndarray:
+    """Up to `max_count` positions among `count`, spread from the first to the last."""
+    return np.linspace(0, count - 1, min(count, max_count)).astype(np.int64)
 
 
 class Spool:

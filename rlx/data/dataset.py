@@ -1,4 +1,4 @@
-"""The one table of transitions that every reader ends in."""
+"""The table of transitions that every reader ends in, and the sizes past which a dataset is refused."""
 
 import functools
 from dataclasses import dataclass, field
@@ -6,7 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from rlx.core.errors import DataError
 from rlx.core.spaces import Spaces
+
+MAX_ROWS = 100_000_000
+MAX_COLUMNS = 4096
+"""Of the observations, of the actions, and of a table."""
+MAX_CHOICES = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,3 +106,10 @@ class Dataset:
             "action_size": self.spaces.action_size,
             "discrete": self.spaces.discrete,
         }
+
+
+def check_size(*, rows: int = 0, columns: int = 0) -> None:
+    if rows > MAX_ROWS:
+        raise DataError(f"It has at least {rows:,} rows, and the limit is {MAX_ROWS:,}. Use a part of it.")
+    if columns > MAX_COLUMNS:
+        raise DataError(f"It is {columns:,} columns wide, and the limit is {MAX_COLUMNS:,}. Save fewer columns.")

@@ -31,11 +31,8 @@ class Scaler:
     @functools.cached_property
     def _arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         spread = np.array(self.spread)
-        return (
-            np.array(self.center),
-            spread,
-            np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0),
-        )
+        gain = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+        return np.array(self.center), spread, gain
 
     def scale(self, values: np.ndarray) -> np.ndarray:
         """[..., column], as float32."""
@@ -50,7 +47,7 @@ class Scaler:
 
 @dataclass(frozen=True, kw_only=True)
 class Units:
-    """Saved with every policy."""
+    """The scalers and bounds that are saved with every policy."""
 
     spaces: Spaces
     observations: Scaler
@@ -75,7 +72,7 @@ class Units:
         return dataclasses.replace(self, reward_scale=1.0, reward_shift=0.0)
 
     def agrees_with(self, other: "Units") -> bool:
-        """The same, but for rounding."""
+        """Whether the two units are the same, but for rounding."""
 
         def numbers(units: Units) -> list[float]:
             scaler, rewards = units.observations, (units.reward_scale, units.reward_shift)
@@ -93,5 +90,5 @@ class Units:
         """The inverse of `scale_actions`. Discrete actions lose their last axis."""
         if self.spaces.action_values:
             values = np.array(self.spaces.action_values)
-            return (values.astype(np.int64) if (values % 1 == 0).all() else values)[scaled[..., 0]]
+            return (values.astype(np.int64) if self.spaces.whole_actions else values)[scaled[..., 0]]
         return self._actions.unscale(scaled).clip(self.action_low, self.action_high)

@@ -50,15 +50,15 @@ class Ensemble(Stateful):
     """Once trained, its models are in the order of their held-out errors, so the elites come first."""
 
     def __init__(self, settings: LearnedEnvSettings, units: Units, members: Members) -> None:
-        own, device, state = settings.ensemble, members.device, units.spaces.observation_size
+        ensemble, device, state = settings.ensemble, members.device, units.spaces.observation_size
         self.probabilistic = settings.dynamic_module_type == "prob"
-        self.models, self.elites = own.models, min(settings.elites, own.models)
-        self._local, self._state, self._action_size = own.local_mode, state, units.spaces.action_size
+        self.models, self.elites = ensemble.models, min(settings.elites, ensemble.models)
+        self._local, self._state, self._action_size = ensemble.local_mode, state, units.spaces.action_size
 
         inputs, outcomes = state * units.history + self._action_size, state + 1
-        sizes = (inputs, *own.hidden_sizes, (1 + self.probabilistic) * outcomes + 1)
-        self.network = MLP(members, "dynamics", sizes, copies=own.models, activation="silu")
-        self.bounds = VarianceBounds(own.models, outcomes, device)
+        sizes = (inputs, *ensemble.hidden_sizes, (1 + self.probabilistic) * outcomes + 1)
+        self.network = MLP(members, "dynamics", sizes, copies=ensemble.models, activation="silu")
+        self.bounds = VarianceBounds(ensemble.models, outcomes, device)
         self.inputs, self.targets = Standardiser(inputs, device), Standardiser(outcomes, device)
         self.limits = torch.tensor([-1e30, 1e30], device=device)[None, :, None, None].repeat(1, 1, outcomes, 1)
         """The least and the most of each outcome that a rollout may reach."""

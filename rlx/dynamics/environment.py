@@ -10,7 +10,7 @@ from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
 from rlx.core.errors import DataError
-from rlx.data.transitions import Transitions
+from rlx.data.batches.transitions import Transitions
 from rlx.dynamics.world import World
 
 
@@ -43,7 +43,7 @@ class LearnedEnv(VectorEnv):
         if options and "observations" in options:
             given = self._rows("observations", options["observations"], self._units.spaces.observation_size)
             self._observations = self._tensor(np.tile(self._units.observations.scale(given), self._units.history))
-        return self._own(self._observations), {}
+        return self._unscaled(self._observations), {}
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict]:
         if self._observations is None:
@@ -66,10 +66,10 @@ class LearnedEnv(VectorEnv):
         info = {"disagreement": (prediction.disagreement() / ensemble.usual_disagreement)[0].cpu().numpy()}
         self._observations, self._past = step.observations, scaled
         if ended.any():
-            info |= {"final_obs": self._own(step.observations), "_final_obs": ended}
+            info |= {"final_obs": self._unscaled(step.observations), "_final_obs": ended}
             self._observations = self._fresh().where(self._tensor(ended[:, None]), step.observations)
             self._steps[ended] = 0
-        return self._own(self._observations), step.rewards[0].double().cpu().numpy(), terminated, truncated, info
+        return self._unscaled(self._observations), step.rewards[0].double().cpu().numpy(), terminated, truncated, info
 
     def _fresh(self) -> Tensor:
         return self._data.at(self.np_random.choice(self._starts, (1, self.num_envs)), ["observations"]).observations
@@ -85,7 +85,7 @@ class LearnedEnv(VectorEnv):
     def _tensor(self, rows: np.ndarray) -> Tensor:
         return torch.from_numpy(rows).to(self._world.ensemble.ends.device).T[None]
 
-    def _own(self, observations: Tensor) -> np.ndarray:
+    def _unscaled(self, observations: Tensor) -> np.ndarray:
         latest = observations[0, -self._units.spaces.observation_size :]
         return self._units.observations.unscale(latest.T.cpu().numpy())
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from rlx.data.functions import StepFunction
+from rlx.data.ingest.functions import StepFunction
 from rlx.data.units import Units
 from rlx.dynamics.ensemble import Ensemble, Prediction
 from rlx.dynamics.termination import Rule
@@ -52,10 +52,10 @@ class World:
         if not (self._functions or self._standing):
             return Step(following, rewards, continues)
         steps = {
-            "past_a": self._own_actions(past_actions),
-            "s": self._own_observations(observations),
-            "a": self._own_actions(actions),
-            "next_s": self._own_observations(following),
+            "past_a": self._unscaled_actions(past_actions),
+            "s": self._unscaled_observations(observations),
+            "a": self._unscaled_actions(actions),
+            "next_s": self._unscaled_observations(following),
         }
         given = {
             key: function(steps, lambda _: "a step of the learned model") for key, function in self._functions.items()
@@ -69,10 +69,10 @@ class World:
             continues = rewards.new_tensor(self._standing(steps["next_s"])).view_as(rewards)
         return Step(following, rewards, continues)
 
-    def _own_observations(self, scaled: Tensor) -> np.ndarray:
+    def _unscaled_observations(self, scaled: Tensor) -> np.ndarray:
         return self.units.observations.unscale(_rows(scaled[:, -self.units.spaces.observation_size :]))
 
-    def _own_actions(self, scaled: Tensor) -> np.ndarray:
+    def _unscaled_actions(self, scaled: Tensor) -> np.ndarray:
         rows = _rows(scaled)
         return self.units.unscale_actions(rows).reshape(len(rows), -1)
 

@@ -1,6 +1,7 @@
-"""Making Gymnasium environments, and checking that one fits the data."""
+"""Making Gymnasium environments, and their reference scores."""
 
 import contextlib
+import dataclasses
 import importlib
 import json
 from dataclasses import dataclass, field
@@ -9,11 +10,24 @@ from typing import Any
 import numpy as np
 
 from rlx.core.errors import ConfigError
-from rlx.core.imports import load_module
-from rlx.core.spaces import Spaces, action_values_of, layout_of
+from rlx.core.imports import import_installed, load_module, name_function
+from rlx.core.records import digest
 
 DEFAULT_TIME_LIMIT = 1000
 """For an environment that has no limit of its own, and might never end an episode."""
+_RENDERING = ("RecordVideo", "HumanRendering", "RenderCollection")
+"""Wrappers that change no step, and would open windows or write files wherever a dataset says."""
+_D4RL = {
+    "Hopper": (-20.272305, 3234.3),
+    "HalfCheetah": (-280.178953, 12135.0),
+    "Walker2d": (1.629008, 4592.3),
+    "Ant": (-325.6, 3879.7),
+    "AdroitHandPen": (96.262799, 3076.8331017826877),
+    "AdroitHandHammer": (-274.856578, 12794.134825156867),
+    "AdroitHandDoor": (-56.512833, 2880.5693087298737),
+    "AdroitHandRelocate": (-6.425911, 4233.877797728884),
+}
+"""The returns that D4RL scores as 0 and 100 (from its `infos.py`)."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,19 +49,35 @@ class EnvPlan:
     def has_tasks(self) -> bool:
         return self.task is not None or self.observe_task
 
+    @property
+    def kind(self) -> str:
+        """A key shared by plans that differ only in their task, and so can share environments."""
+        return digest(dataclasses.asdict(dataclasses.replace(self, task=None)))
+
+    def with_task(self, task: dict[str, float]) -> "EnvPlan":
+        """A copy with these task parameters changed."""
+        return dataclasses.replace(self, task=(self.task or {}) | task) if task else self
+
+    @classmethod
+    def named(cls, id: str, **fields: Any) -> "EnvPlan":
+        """For an id that the user gives, and so trusts if it has the form `module:Name-v0`."""
+        name_function(id)
+        return cls(id=id, **fields)
+
     @classmethod
     def from_spec(cls, spec: dict[str, Any]) -> "EnvPlan":
-        """From a dataset's metadata. The entry point is not run: the id must be a registered one."""
-        wrappers = spec.get("additional_wrappers") or ()
-        own = next((w["kwargs"] for w in wrappers if w.get("entry_point") == "rlx.envs.tasks:Tasks"), None)
+        """From a dataset's metadata. The id must be registered already, or by an installed package."""
+        module, _, name = str(spec["id"]).rpartition(":")
+        wrappers = [w for w in spec.get("additional_wrappers") or () if w.get("name") not in _RENDERING]
+        task_kwargs = next((w["kwargs"] for w in wrappers if w.get("entry_point") == "rlx.envs.tasks:Tasks"), None)
         return cls(
-            id=spec["id"],
+            id=name,
             kwargs={key: value for key, value in (spec.get("kwargs") or {}).items() if key != "render_mode"},
             max_episode_steps=spec.get("max_episode_steps"),
             wrappers=tuple(w for w in wrappers if not str(w.get("entry_point")).startswith("rlx.envs.")),
-            package=str(spec.get("entry_point")).partition(":")[0].partition(".")[0],
-            task=own and own["task"],
-            observe_task=bool(own and own["observe"]),
+            package=(module or str(spec.get("entry_point"))).partition(":")[0].partition(".")[0],
+            task=task_kwargs and task_kwargs["task"],
+            observe_task=bool(task_kwargs and task_kwargs["observe"]),
         )
 
     def spec(self) -> dict[str, Any]:
@@ -55,20 +85,28 @@ class EnvPlan:
         with contextlib.closing(self.make()) as env:
             return json.loads(env.spec.to_json())
 
+    def registration(self) -> Any:
+        """Gymnasium's `EnvSpec` for the id, or None. It imports installed packages only."""
+        import gymnasium
+
+        module, _, name = self.id.rpartition(":")
+        if name.startswith("rlx/"):
+            importlib.import_module("rlx.envs.cheetah")
+        if name not in gymnasium.registry and (package := module or self.package):
+            import_installed(package)
+        versions = [known for known in gymnasium.registry if name in (known, known.rpartition("-v")[0])]
+        return gymnasium.registry[versions[-1]] if versions else None
+
     def make(self) -> Any:
         import gymnasium
 
-        if ":" in self.id:
-            load_module(self.id.partition(":")[0], "The environment's id")
-        if self.id.startswith("rlx/"):
-            importlib.import_module("rlx.envs.cheetah")
-        if self.package and self.id not in gymnasium.registry:
-            with contextlib.suppress(ImportError):
-                importlib.import_module(self.package)
+        module, _, name = self.id.rpartition(":")
+        if self.registration() is None and module:
+            load_module(module, "The environment's id")
         try:
-            env = gymnasium.make(self.id, max_episode_steps=self.max_episode_steps, **self.kwargs)
+            env = gymnasium.make(name, max_episode_steps=self.max_episode_steps, **self.kwargs)
         except (gymnasium.error.Error, ImportError, TypeError, OSError) as error:
-            hint = f" It comes from the package {self.package}." if self.package else ""
+            hint = f" It comes from {self.package}: install that, or name it with --imports." if self.package else ""
             raise ConfigError(f"The environment {self.id} cannot be made: {error}{hint}") from error
         for wrapper in self.wrappers:
             env = _wrap(env, wrapper)
@@ -82,7 +120,9 @@ class EnvPlan:
 def make_env(name: str, task: dict[str, float] | None = None, *, observe_task: bool = False, **kwargs: Any) -> Any:
     """A Gymnasium environment with `sample_tasks`, `set_task` and `task`. `kwargs` go to `gymnasium.make`."""
     limit = kwargs.pop("max_episode_steps", None)
-    return EnvPlan(id=name, kwargs=kwargs, max_episode_steps=limit, task=task or {}, observe_task=observe_task).make()
+    return EnvPlan.named(
+        name, kwargs=kwargs, max_episode_steps=limit, task=task or {}, observe_task=observe_task
+    ).make()
 
 
 def with_time_limit(env: Any) -> Any:
@@ -105,36 +145,16 @@ def env_action_bounds(env: Any) -> tuple[np.ndarray, np.ndarray] | None:
     return (space.low.ravel().astype(float), space.high.ravel().astype(float)) if hasattr(space, "low") else None
 
 
-def check_fit(env: Any, name: str, spaces: Spaces) -> None:
-    """Refuse an environment whose observations or actions are not those of the data."""
-
-    def misfit(what: str, in_env: object, in_data: object) -> ConfigError:
-        return ConfigError(
-            f"The environment {name} does not fit the data: {what} {in_env}, but the data's {in_data}. "
-            "Set env.external.env_name to the environment that the data came from"
-            + (", or set data.discrete." if what == "its actions are" else ".")
-        )
-
-    layout = layout_of(env.observation_space)
-    size = sum(part.size for part in layout)
-    if size != spaces.observation_size:
-        raise misfit("its observations have", f"{size} values", f"have {spaces.observation_size}")
-    if spaces.layout[0].path and layout != spaces.layout:
-        in_env, in_data = ([(part.label, part.shape) for part in parts] for parts in (layout, spaces.layout))
-        raise misfit("its observations hold", in_env, f"hold {in_data}")
-
-    values = action_values_of(env.action_space)
-    if (values is not None) != spaces.discrete:
-        kinds = ("continuous", "discrete")
-        raise misfit("its actions are", kinds[values is not None], f"are {kinds[spaces.discrete]}")
-    if values and not set(spaces.action_values or ()) <= set(values):
-        raise misfit("its actions are", list(values), f"are {list(spaces.action_values or ())}")
-    if not values and (size := int(np.prod(env.action_space.shape))) != spaces.action_size:
-        raise misfit("its actions have", f"{size} values", f"have {spaces.action_size}")
-
-
 def env_action(space: Any, action: np.ndarray) -> Any:
     """A policy's action in the type and shape that the environment takes."""
     if hasattr(space, "low"):
         return action.reshape(space.shape).astype(space.dtype).clip(space.low, space.high)
     return int(action)
+
+
+def reference_scores(env_id: str) -> tuple[float, float] | None:
+    return _D4RL.get(env_id.partition("-")[0])
+
+
+def normalized_score(value: float, reference: tuple[float, float]) -> float:
+    return 100 * (value - reference[0]) / (reference[1] - reference[0])

@@ -1,4 +1,4 @@
-"""The rollout loop: a strategy stepping a vector environment, in training and in evaluation alike."""
+"""The rollout loop: a strategy stepping a vector environment as it trains."""
 
 import dataclasses
 import functools
@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from rlx.core import trust
 from rlx.core.spaces import flatten, layout_of
 from rlx.envs.making import EnvPlan
 
@@ -36,8 +37,6 @@ class TransitionBatch:
 
 
 class Actor(Protocol):
-    training: bool
-
     def choose_actions(self, observations: np.ndarray) -> np.ndarray: ...
 
     def receive_transitions(self, batch: TransitionBatch) -> None: ...
@@ -66,11 +65,10 @@ class Rollout:
         """With `workers`, each environment has a process, which first loads the `imports`."""
         from gymnasium import vector
 
-        kind = functools.partial(vector.AsyncVectorEnv, context="forkserver") if workers else vector.SyncVectorEnv
-        makers = [
-            functools.partial(_in_worker, plan, imports, os.getpid()) if workers else functools.partial(flat_env, plan)
-        ] * count
-        self.envs: Any = kind(makers, autoreset_mode=vector.AutoresetMode.DISABLED)
+        vector_env = functools.partial(vector.AsyncVectorEnv, context="forkserver") if workers else vector.SyncVectorEnv
+        in_worker = functools.partial(_in_worker, plan, imports, trust.granted(), os.getpid())
+        makers = [in_worker if workers else functools.partial(flat_env, plan)] * count
+        self.envs: Any = vector_env(makers, autoreset_mode=vector.AutoresetMode.DISABLED)
         self._tasks = list(self.envs.get_attr("task")) if plan.has_tasks else []
         self._places, self._returns = np.zeros(count, dtype=np.int64), np.zeros(count)
         self._observations = np.zeros(0)
@@ -103,8 +101,7 @@ class Rollout:
         self.ended = [(int(index), float(self._returns[index])) for index in np.flatnonzero(batch.done)]
         if cut(batch):
             batch = dataclasses.replace(batch, truncated=truncated | ~terminated)
-        if actor.training:
-            actor.receive_transitions(batch)
+        actor.receive_transitions(batch)
         self._observations, self._due = following, batch.done
         return batch
 
@@ -121,13 +118,14 @@ class Rollout:
         self.envs.close()
 
 
-def _in_worker(plan: EnvPlan, imports: Sequence[str], trainer: int) -> Any:
+def _in_worker(plan: EnvPlan, imports: Sequence[str], trusted: Sequence[str], parent_pid: int) -> Any:
     import signal
 
     from rlx.core.imports import load_module
 
-    if os.getpid() != trainer:  # Gymnasium also makes one in the trainer's process, to read its spaces
+    if os.getpid() != parent_pid:  # Gymnasium also makes one in the trainer's process, to read its spaces
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is the trainer's to handle
+    trust.inherit(trusted)
     for module in imports:
         load_module(module, "imports")
     return flat_env(plan)

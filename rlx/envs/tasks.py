@@ -40,9 +40,10 @@ class Tasks(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
     def __init__(self, env: gymnasium.Env, task: Task | None = None, observe: bool = False) -> None:
         gymnasium.utils.RecordConstructorArgs.__init__(self, task=task, observe=observe)
         super().__init__(env if env.has_wrapper_attr("set_task") else Physics(env))
-        own = self.env.get_wrapper_attr("task") if self.env.has_wrapper_attr("task") else None
+        initial_task = self.env.get_wrapper_attr("task") if self.env.has_wrapper_attr("task") else None
         # Without a task of its own to start from, each parameter's default is 0.
-        self.default_task: Task = dict(own if isinstance(own, Mapping) else dict.fromkeys(self.sample_tasks(1)[0], 0.0))
+        defaults = initial_task if isinstance(initial_task, Mapping) else dict.fromkeys(self.sample_tasks(1)[0], 0.0)
+        self.default_task: Task = dict(defaults)
         self._layout = layout_of(env.observation_space) if observe else None
         if self._layout:
             size = sum(part.size for part in self._layout) + len(self.default_task)

@@ -6,14 +6,14 @@ import torch
 
 from rlx.core.cpu import updating
 from rlx.core.members import Members
-from rlx.data.sampling import Sampler, Source
-from rlx.data.transitions import Transitions
+from rlx.data.batches.sampling import BatchSource, Sampler
+from rlx.data.batches.transitions import Transitions
 from rlx.evaluation.policies import StackPolicy
 from rlx.evaluation.settings import FQESettings
 from rlx.evaluation.valuation import Valuation, valuations
 from rlx.nets import fitted_q
 
-_MOST_STARTS = 10_000
+_MAX_STARTS = 10_000
 _SAMPLE = 20_000
 
 
@@ -36,11 +36,11 @@ def fitted_q_evaluation(
         sample = Transitions(data.dataset, units, policy.device, discount=discount).sample(
             _SAMPLE, fitted_q.sample_fields(discount)
         )
-        for member in (member for member, own in enumerate(discounts) if own == discount):
+        for member in (member for member, member_discount in enumerate(discounts) if member_discount == discount):
             q.calibrate(member, sample, discount, data.dataset)
     intervals = [interval(settings, discount) for discount in discounts]
     backups = fitted_q.Backups(q, members.values(settings.learning_rate), intervals, settings.update_rate)
-    source = Source(data.dataset, units, None, fitted_q.FIELDS, tuple(discounts))
+    source = BatchSource(data.dataset, units, None, fitted_q.FIELDS, tuple(discounts))
     sampler = Sampler(source, members, noise={}, batch_size=settings.batch_size, total_steps=settings.train_steps)
     with updating():
         for batch in map(sampler.batch, range(settings.train_steps)):
@@ -48,6 +48,6 @@ def fitted_q_evaluation(
                 next_actions = act(batch.next_observations)
             backups.step(batch, next_actions)
 
-    starts = data.at(data.start_rows(_MOST_STARTS)[None], ["observations"]).observations.repeat(len(members), 1, 1)
+    starts = data.at(data.start_rows(_MAX_STARTS)[None], ["observations"]).observations.repeat(len(members), 1, 1)
     with torch.no_grad():
         return valuations(q.possible(q(starts, act(starts))))

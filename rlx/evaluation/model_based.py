@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from rlx.core.members import Members
+from rlx.data.batches.transitions import Transitions
 from rlx.data.dataset import Dataset
-from rlx.data.transitions import Transitions
 from rlx.dynamics.world import World
 from rlx.evaluation.policies import StackPolicy
 from rlx.evaluation.settings import ModelBasedSettings
@@ -43,12 +43,14 @@ def model_based_estimate(
     policy.reset()
     for depth in range(max(horizons)):
         actions = policy.algorithm.act(observations)
-        own = ensemble.predict(
+        prediction = ensemble.predict(
             *(part.unflatten(2, (ensemble.elites, -1)).transpose(1, 2) for part in (observations, actions))
         )
-        mean, std = (part.transpose(1, 2).flatten(2) for part in own[:2])
+        mean, std = (part.transpose(1, 2).flatten(2) for part in prediction[:2])
         outcome = mean + std * common.normal("mb_ope", depth, mean.shape[1:])
-        step = world.settle(observations, actions, actions if past is None else past, outcome, own.continues.flatten(1))
+        step = world.settle(
+            observations, actions, actions if past is None else past, outcome, prediction.continues.flatten(1)
+        )
         returns += weights * step.rewards
         weights = weights * gamma * step.continues * (depth + 1 < ends)
         observations, past = step.observations, actions

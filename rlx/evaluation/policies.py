@@ -1,5 +1,6 @@
 """An algorithm's actor, wrapped to take and give the data's own units."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,9 +9,10 @@ import torch
 
 from rlx.algorithms.base import Algorithm
 from rlx.core.errors import DataError, UserError
-from rlx.core.spaces import column_names, flatten
-from rlx.data.history import History
-from rlx.data.units import Units
+from rlx.data.batches.history import History
+from rlx.data.units import Scaler, Units
+from rlx.evaluation.in_units import Guard, Scaling
+from rlx.evaluation.readings import flat_readings
 
 PHASE = "phase/"
 """Starts the names of a phase's tensors in a member's checkpoint."""
@@ -28,7 +30,7 @@ class StackPolicy:
         """The phases' models that a policy uses, and that its checkpoint therefore holds."""
         self.trained = not self.carried
         """Whether those have their weights."""
-        self._history = History(units.history)
+        self.scaling, self._history = Scaling(units), History(units.history)
 
     def carried_state(self) -> dict[str, torch.Tensor]:
         return {f"{PHASE}{name}.{k}": v for name, model in self.carried.items() for k, v in model.state().items()}
@@ -44,27 +46,52 @@ class StackPolicy:
                 "This policy keeps a history for each row, so the rows are episodes side by side. "
                 "Call reset() before giving it another number of them."
             )
-        scaled = torch.from_numpy(self._history.push(self.units.observations.scale(observations))).to(self.device)
+        inputs = self._history.push(self.scaling.inputs(_tensor(observations)).numpy())
         with torch.no_grad():
-            actions = self.algorithm.act(scaled.mT.contiguous())
-        return self.units.unscale_actions(actions.mT.cpu().numpy())
+            outputs = self.algorithm.act(torch.from_numpy(inputs).to(self.device).mT.contiguous())
+            actions = self.scaling.actions(outputs.mT.cpu()).numpy()
+        return actions.astype(np.int64) if self.units.spaces.whole_actions else actions
 
 
 class TrainedPolicy:
     """One member's policy. It needs neither the dataset nor Ray."""
 
-    def __init__(self, stack: StackPolicy, seed: int) -> None:
-        self._stack = stack
+    def __init__(self, stack: StackPolicy, seed: int, logged: Scaler | None = None, *, guarded: bool = True) -> None:
+        """`logged` is each column's mean and deviation in the log. Unless `guarded`, any finite reading is acted on."""
+        self._stack, self.logged, self._guarded = stack, logged, guarded
         self.seed = seed
-        self.spaces, self.algorithm = stack.units.spaces, stack.algorithm
+        self.units, self.spaces, self.algorithm = stack.units, stack.units.spaces, stack.algorithm
+
+    @functools.cached_property
+    def guard(self) -> Guard:
+        return Guard(self.units, self.logged)
+
+    def unguarded(self) -> "TrainedPolicy":
+        """The same policy for rlx's own rollouts, in which a policy that runs away must get its bad score."""
+        return TrainedPolicy(self._stack, self.seed, self.logged, guarded=False)
+
+    @property
+    def remembers(self) -> bool:
+        """Whether the algorithm itself keeps something from one step to the next, apart from `data.history`."""
+        return self.algorithm.plans or type(self.algorithm).reset is not Algorithm.reset
 
     def reset(self) -> None:
         self._stack.reset()
 
     def act(self, observations: Any) -> np.ndarray:
-        flat = self._flat(observations)
-        actions = self._stack.act(np.atleast_2d(flat)[None])[0]
+        """Actions for one observation or for rows of them. A call that is refused leaves the history as it was."""
+        flat = flat_readings(self.spaces, observations)
+        actions = self.act_on_rows(np.atleast_2d(flat))
         return actions if flat.ndim == 2 else actions[0]
+
+    def act_on_rows(self, rows: np.ndarray) -> np.ndarray:
+        """`act`, for flat observations [row, column]."""
+        self._require(rows, self.usable(rows) if self._guarded else np.isfinite(rows))
+        return self._stack.act(rows[None])[0]
+
+    def usable(self, rows: np.ndarray) -> np.ndarray:
+        """Whether the guard accepts each reading of [row, column]."""
+        return self.guard.accepts(_tensor(rows)).numpy()
 
     @property
     def knows_distance(self) -> bool:
@@ -74,29 +101,28 @@ class TrainedPolicy:
         """How far each observation lies from the data. Above 1, it is stranger than 99% of the data itself."""
         if not self.knows_distance:
             raise UserError("This run has no state VAE. Train it with model.train_schedule=[vae_s,agent].")
-        flat = self._flat(observations)
-        scaled = torch.from_numpy(self._stack.units.observations.scale(np.atleast_2d(flat))).T[None]
-        distances = self._stack.carried["vae_s"].distance(scaled.to(self._stack.device))[0].cpu().numpy()
-        # An observation so far out that float32 overflows is as far as any can be.
-        distances = np.nan_to_num(distances, nan=float(np.finfo(np.float32).max)).astype(np.float64)
+        flat = flat_readings(self.spaces, observations)
+        distances = self.distance_of_rows(np.atleast_2d(flat))
         return distances if flat.ndim == 2 else distances[0]
 
-    def _flat(self, observations: Any) -> np.ndarray:
-        flat = flatten(self.spaces.layout, self._by_name(observations))
-        rows = np.atleast_2d(flat)
-        if not np.isfinite(rows).all():
-            row, column = np.argwhere(~np.isfinite(rows))[0]
-            name = self.spaces.observation_names[column]
-            raise DataError(f"{name} is {rows[row, column]} in row {row}, so there is no action to give.")
-        return flat
+    def distance_of_rows(self, rows: np.ndarray) -> np.ndarray:
+        """`distance`, for flat observations [row, column]."""
+        readings = _tensor(rows)
+        self._require(rows, self.guard.well_formed(readings).numpy())
+        inputs = self._stack.scaling.inputs(readings).T[None]
+        distances = self._stack.carried["vae_s"].distance(inputs.to(self._stack.device))[0].cpu().numpy()
+        # An observation so far out that float32 overflows is as far as any can be.
+        return np.nan_to_num(distances, nan=float(np.finfo(np.float32).max)).astype(np.float64)
 
-    def _by_name(self, observations: Any) -> Any:
-        """A policy trained on a table takes its columns by name, from a DataFrame or a dict, in any order."""
-        names = self.spaces.observation_names
-        if not hasattr(observations, "keys") or names == column_names(self.spaces.layout):
-            return observations
-        given = {str(key).strip().casefold(): key for key in observations.keys()}  # noqa: SIM118
-        given.update({key: key for key in observations.keys()})  # noqa: SIM118
-        if missing := [name for name in names if name not in given and name.casefold() not in given]:
-            raise DataError(f"The observation lacks {', '.join(missing)}.")
-        return np.stack([observations[given.get(name, given.get(name.casefold()))] for name in names], axis=-1)
+    def _require(self, rows: np.ndarray, accepted: np.ndarray) -> None:
+        if accepted.all():
+            return
+        row, column = np.argwhere(~accepted)[0]
+        value = rows[row, column]
+        reason = self.guard.fault(column) if np.isfinite(value) else "A reading must be finite, and not masked."
+        raise DataError(f"{self.spaces.observation_names[column]} is {value:.10g} in row {row}. {reason}")
+
+
+def _tensor(rows: np.ndarray) -> torch.Tensor:
+    """A float64 copy, since torch takes neither a read-only array nor a reversed one."""
+    return torch.from_numpy(np.array(rows, dtype=np.float64))

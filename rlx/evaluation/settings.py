@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from rlx.core.settings import Count, Range, Rate, Sizes
+from rlx.core.settings import Count, Range, Rate, Seed, Sizes
 
 Method = Literal["fqe", "mb_ope"]
 Discount = Annotated[float, Range(at_least=0, at_most=1)] | None
@@ -40,3 +40,14 @@ class OPESettings:
     """Estimates to make at the end of training, logged as eval/fqe and eval/mb_ope. A sweep adds its metric's."""
     fqe: FQESettings = field(default_factory=FQESettings)
     mb_ope: ModelBasedSettings = field(default_factory=ModelBasedSettings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalSettings:
+    n_eval_episodes: Annotated[int, Range(at_least=0, at_most=1_000_000)] = 10
+    """Episodes for each member. 0 turns rollouts off."""
+    seed: Seed = 0
+    """Picks the episodes' start states, which are the same for every member."""
+    max_episode_steps: Count | None = None
+    """By default the environment's own limit, else 1,000. Online, it limits the training episodes too."""
+    ope: OPESettings = field(default_factory=OPESettings)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from rlx.data.batches.transitions import Transitions
 from rlx.data.chunks import evenly_spaced
-from rlx.data.transitions import Transitions
 from rlx.evaluation.policies import StackPolicy
 from rlx.nets.inputs import Standardiser
 
@@ -41,8 +41,8 @@ def support_metrics(policy: StackPolicy, members: int, data: Transitions) -> dic
     policy.reset()
     chosen = distances(policy.algorithm.act(known.observations[:, :, asked].repeat(members, 1, 1)))
     policy.reset()
-    own = distances(known.actions[:, :, asked])[..., min(count - 1, 1) :].amin(dim=2)
-    limit = _NEAR if units.spaces.discrete else max(_NEAR, float(own.quantile(0.95)))
+    logged_gaps = distances(known.actions[:, :, asked])[..., min(count - 1, 1) :].amin(dim=2)
+    limit = _NEAR if units.spaces.discrete else max(_NEAR, float(logged_gaps.quantile(0.95)))
     return {
         "action_gap": chosen[..., 0].double().mean(dim=1).tolist(),
         "unsupported": (chosen.amin(dim=2) > limit).double().mean(dim=1).tolist(),

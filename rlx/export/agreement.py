@@ -6,7 +6,7 @@ import numpy as np
 
 from rlx.core.errors import UserError
 from rlx.core.spaces import flatten, unflatten
-from rlx.export.flat_policy import FlatPolicy
+from rlx.evaluation.policies import TrainedPolicy
 from rlx.export.onnx_model import row_shape
 
 PROBES = 256
@@ -16,9 +16,9 @@ TOLERANCE = 1e-5
 Model = Callable[[np.ndarray], np.ndarray]
 
 
-def check(model: Model, policy: FlatPolicy) -> float:
+def check(model: Model, policy: TrainedPolicy) -> float:
     """The largest difference on the probe rows, as a share of the action's range. Too large a one is refused."""
-    probes, worst = _probes(policy), 0.0
+    probes, worst = _around(policy, *_center_and_spread(policy), PROBES), 0.0
     for rows in (probes, probes[:1], probes[1:8]):
         given, wanted = model(rows), _actions(policy, rows)
         if given.shape != wanted.shape:
@@ -37,35 +37,39 @@ def check(model: Model, policy: FlatPolicy) -> float:
     return worst
 
 
-def _refusal(policy: FlatPolicy, fault: str) -> UserError:
+def _refusal(policy: TrainedPolicy, fault: str) -> UserError:
     return UserError(
         f"{policy.algorithm.name} cannot be exported: on probe rows the model {fault}. "
         "An `act` that draws random numbers or keeps state cannot be a fixed graph. Use rlx.load_policy."
     )
 
 
-def _spread(policy: FlatPolicy) -> np.ndarray:
-    """Constant columns vary too, since the model must ignore them."""
-    spread = np.array(policy.units.observations.spread)
-    return np.where(spread > 0, spread, 1)
+def _center_and_spread(policy: TrainedPolicy) -> tuple[np.ndarray, np.ndarray]:
+    """Where the probes lie: about the scaler's center or, in a column where that would be absurd, the log's mean."""
+    center, spread = np.array(policy.units.observations.center), np.array(policy.units.observations.spread)
+    spread = np.where(spread > 0, spread, 1)  # constant columns vary too, since the model must ignore them
+    if policy.logged is None:
+        return center, spread
+    fits = (policy.guard.low.numpy() < center - 10 * spread) & (center + 10 * spread < policy.guard.high.numpy())
+    return np.where(fits, center, policy.logged.center), np.where(fits, spread, policy.logged.spread)
 
 
-def _probes(policy: FlatPolicy) -> np.ndarray:
+def _around(policy: TrainedPolicy, center: np.ndarray, spread: np.ndarray, count: int) -> np.ndarray:
+    """Seeded rows of the model's input, in which each discrete observation is one of its choices."""
     units, layout = policy.units, policy.spaces.layout
-    noise = np.random.default_rng(0).normal(size=(PROBES * units.history, policy.spaces.observation_size))
-    rows = flatten(layout, unflatten(layout, units.observations.center + noise * _spread(policy)))
-    return rows.reshape(PROBES, *row_shape(units))
+    rows = center + spread * np.random.default_rng(0).normal(size=(count, *row_shape(units)))
+    return flatten(layout, unflatten(layout, rows.reshape(count * units.history, -1))).reshape(rows.shape)
 
 
-def _actions(policy: FlatPolicy, rows: np.ndarray) -> np.ndarray:
+def _actions(policy: TrainedPolicy, rows: np.ndarray) -> np.ndarray:
     """What the policy does on seeing each row's history in order."""
-    policy.trained.reset()
+    policy.reset()
     steps = rows.reshape(len(rows), policy.units.history, -1).swapaxes(0, 1)
-    return [policy.act(step) for step in steps][-1]
+    return [policy.act_on_rows(step) for step in steps][-1]
 
 
-def _is_tie(policy: FlatPolicy, row: np.ndarray, choice: float) -> bool:
+def _is_tie(policy: TrainedPolicy, row: np.ndarray, choice: float) -> bool:
     """Whether the policy makes that choice right beside the row, so that rounding decides between the two."""
-    nearby = row + 1e-3 * _spread(policy) * np.random.default_rng(0).normal(size=(16, *row.shape))
+    nearby = _around(policy, row, 1e-3 * _center_and_spread(policy)[1], 16)
     choices = _actions(policy, nearby)
     return bool(choice in choices and (choices == _actions(policy, nearby)).all())

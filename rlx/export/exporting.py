@@ -5,22 +5,23 @@ import os
 from typing import Any
 
 from rlx.core.errors import UserError
+from rlx.core.storage.staging import new_path, staged_output
+from rlx.evaluation.policies import TrainedPolicy
 from rlx.export import agreement, mlflow_model, onnx_model
-from rlx.export.destination import new_path, staged
-from rlx.export.flat_policy import FlatPolicy
+from rlx.runs.run_folder import RunFolder
 
 FORMAT_VERSION = 1
 
 
-def export(policy: FlatPolicy, format: str, out: str) -> dict[str, Any]:
+def export(run: RunFolder, policy: TrainedPolicy, format: str, out: str) -> dict[str, Any]:
     path = new_path(out)
     _check_possible(policy, format)
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # each library reads its own as it is imported
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-    facts = _facts(policy)
-    with staged(path) as partial:
-        graph = onnx_model.trace(policy.algorithm, policy.units, facts)
+    facts = _facts(run, policy)
+    with staged_output(path) as partial:
+        graph = onnx_model.trace(policy.algorithm, policy.units, policy.logged, facts)
         difference = agreement.check(_in_runtime(graph, policy), policy)
         if format == "onnx":
             partial.write_bytes(graph)
@@ -29,13 +30,13 @@ def export(policy: FlatPolicy, format: str, out: str) -> dict[str, Any]:
     return {
         "path": str(path),
         "format": format,
-        "run_dir": policy.run.folder.location,
+        "run_dir": run.folder.location,
         **facts,
         "difference": difference,
     }
 
 
-def _check_possible(policy: FlatPolicy, format: str) -> None:
+def _check_possible(policy: TrainedPolicy, format: str) -> None:
     if policy.remembers:
         reason = (
             "is a planner: it searches its models afresh at each step, and remembers its last plan"
@@ -52,24 +53,25 @@ def _check_possible(policy: FlatPolicy, format: str) -> None:
         )
 
 
-def _facts(policy: FlatPolicy) -> dict[str, Any]:
+def _facts(run: RunFolder, policy: TrainedPolicy) -> dict[str, Any]:
     """What the model says of itself, as plain JSON."""
     spaces, units = policy.spaces, policy.units
     return {
         "format_version": FORMAT_VERSION,
         "algorithm": policy.algorithm.name,
-        "run": policy.run.id,
-        "seed": policy.trained.seed,
+        "run": run.id,
+        "seed": policy.seed,
         "observation_names": list(spaces.observation_names),
+        "observation_limits": [policy.guard.low.tolist(), policy.guard.high.tolist()],
         "history": units.history,
         "action_names": list(spaces.action_names),
         "action_bounds": None if spaces.discrete else [list(units.action_low), list(units.action_high)],
         "action_values": list(spaces.action_values) if spaces.action_values else None,
-        "warnings": list(policy.run.record.problem.warnings),
+        "warnings": list(run.record.problem.warnings),
     }
 
 
-def _in_runtime(graph: bytes, policy: FlatPolicy) -> agreement.Model:
+def _in_runtime(graph: bytes, policy: TrainedPolicy) -> agreement.Model:
     import onnxruntime
     from onnxruntime.capi import onnxruntime_pybind11_state as faults
 

@@ -2,59 +2,129 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rlx.config.loading import build_config
 from rlx.core.errors import ConfigError, DataError
-from rlx.core.spaces import flatten, unflatten
 from rlx.core.wording import counted
-from rlx.data.readers.table.observations import Observed, read_observations
-from rlx.data.table_settings import TableSettings
-from rlx.export.flat_policy import FlatPolicy
-from rlx.training.saved import policy_config
+from rlx.data.chunks import Spool
+from rlx.data.readers.table.observations import Observed, read_observations, read_rows
+from rlx.data.settings import TableSettings
+from rlx.evaluation.policies import TrainedPolicy
 
 log = logging.getLogger("rlx")
 
 _ROWS_AT_ONCE = 8192
 
 
-@dataclass(frozen=True)
-class Prediction:
-    actions: np.ndarray
-    """[row, action], or [row] if discrete."""
-    distances: np.ndarray | None
-    """From the training data, if the run has a state VAE."""
+@dataclass
+class Tally:
+    """How many rows are of some kind, and the first of them in the table."""
+
+    count: int = 0
+    first: int = 0
+
+    def add(self, rows: np.ndarray) -> None:
+        if len(rows):
+            self.first = min(self.first, int(rows.min())) if self.count else int(rows.min())
+            self.count += len(rows)
 
 
-def predict(policy: FlatPolicy, table: str, overrides: Mapping[str, Any]) -> Prediction:
+class TableActions:
+    """A policy's answers for a table. They are spooled to disk, and read back a chunk at a time."""
+
+    def __init__(self, policy: TrainedPolicy, observed: Observed, scratch: Path) -> None:
+        self.policy, self.observed = policy, observed
+        self.blank, self.far = Tally(), Tally()
+        self._width = 1 if policy.spaces.discrete else len(policy.spaces.action_names)
+        self._answers = Spool(scratch / "answers", np.float64)
+        order = observed.order
+        for span in _spans(observed.count):
+            numbers = np.arange(span.start, span.stop) if order is None else order[span]
+            answers = self._answer(observed.rows(numbers), None if observed.ends is None else observed.ends[span])
+            self.blank.add(numbers[np.isnan(answers[:, 0])])
+            self.far.add(numbers[answers[:, -1] > 1])
+            self._answers.append(answers)
+        self._answers.finish()
+        self._places = None if order is None else np.argsort(order)
+
+    def read(self, span: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The rows' actions [row, action] and distances [row]. Both are NaN where a row has no action."""
+        answers = read_rows(self._answers, span if self._places is None else self._places[span])
+        return answers[:, :-1], answers[:, -1]
+
+    def spans(self) -> Iterator[slice]:
+        return _spans(self.observed.count)
+
+    def _answer(self, rows: np.ndarray, ends: np.ndarray | None) -> np.ndarray:
+        """Each row's actions, and then its distance. With `ends`, the rows are steps, in time order."""
+        policy, answers = self.policy, np.full((len(rows), self._width + 1), np.nan)
+        usable = np.asarray(policy.usable(rows).all(axis=1))
+        if ends is not None:
+            stepper = policy.unguarded()  # the guard has seen all the rows at once
+            for row in range(len(rows)):
+                if usable[row]:
+                    answers[row, :-1] = stepper.act_on_rows(rows[row, None])[0]
+                if ends[row] or not usable[row]:  # training also ends an episode at a row that it drops
+                    policy.reset()
+        elif usable.any():
+            answers[usable, :-1] = policy.act_on_rows(rows[usable]).reshape(-1, self._width)
+        usable &= np.isfinite(answers[:, :-1]).all(axis=1)
+        if policy.knows_distance and usable.any():
+            answers[usable, -1] = policy.distance_of_rows(rows[usable])
+        answers[~usable] = np.nan
+        return answers
+
+
+def _spans(rows: int) -> Iterator[slice]:
+    return (slice(start, min(start + _ROWS_AT_ONCE, rows)) for start in range(0, rows, _ROWS_AT_ONCE))
+
+
+def predict(
+    policy: TrainedPolicy, trained_with: TableSettings, table: str, overrides: Mapping[str, Any], scratch: Path
+) -> TableActions:
+    """The result can be read for as long as `scratch` exists."""
     in_order = policy.remembers or policy.units.history > 1
-    trained_with = policy_config(policy.run.record.config).data
     try:
-        observed = read_observations(table, policy.spaces, trained_with, _given(overrides), episodes=in_order)
-        _check_one_hot(policy, observed)
+        observed = read_observations(table, policy.spaces, trained_with, _given(overrides), scratch, episodes=in_order)
     except DataError as error:
         raise DataError(f"{table}: {error}") from error
+    prediction = TableActions(policy, observed, scratch)
+    blank, far, rows = prediction.blank, prediction.far, counted(observed.count, "row")
+    if blank.count == observed.count:
+        raise DataError(f"{table}: No row can be acted on. {_fault(policy, observed, blank.first)}")
     for warning in observed.warnings:
         log.warning(warning)
-    chunks = np.split(observed.rows, range(_ROWS_AT_ONCE, len(observed.rows), _ROWS_AT_ONCE))
-    with np.errstate(over="ignore"):
-        actions = _step_by_step(policy, observed) if in_order else np.concatenate([policy.act(c) for c in chunks])
-        computed = np.column_stack([policy.units.observations.scale(observed.rows), actions])
-    if len(overflows := np.argwhere(~np.isfinite(computed))):
-        raise DataError(f"{table}: row {overflows[0, 0]} holds a value too large to act on.")
-    if not policy.trained.knows_distance:
-        return Prediction(actions, None)
-    distances = np.concatenate([policy.trained.distance(unflatten(policy.spaces.layout, chunk)) for chunk in chunks])
-    if len(far := np.flatnonzero(distances > 1)):
+    if blank.count:
+        afresh = " The policy starts afresh after each, as at the start of an episode." if in_order else ""
         log.warning(
-            f"The distance is above 1 in {len(far):,} of {counted(len(distances), 'row')}, first in row {far[0]}. "
+            f"The output is blank in {blank.count:,} of {rows}, which cannot be acted on.{afresh} "
+            f"The first: {_fault(policy, observed, blank.first)}"
+        )
+    if far.count:
+        log.warning(
+            f"The distance is above 1 in {far.count:,} of {rows}, first in row {far.first}. "
             "Such a row lies farther from the training data than 99% of that data does, so trust its action less."
         )
-    return Prediction(actions, distances)
+    return prediction
+
+
+def _fault(policy: TrainedPolicy, observed: Observed, row: int) -> str:
+    """Why a row has no action."""
+    where, readings = observed.locate(row), observed.rows(slice(row, row + 1))
+    if observed.first_unplaced and observed.first_unplaced[0] == row:
+        return f"{observed.first_unplaced[1]} is blank or cannot be read in {where}."
+    for column in np.flatnonzero(~policy.usable(readings)[0]).tolist():
+        name, value = observed.names[column], readings[0, column]
+        if not np.isfinite(value):
+            return f"{name} is blank or not a number in {where}. It must be finite, with a decimal {observed.decimal}."
+        return f"{name} is {value:.10g} in {where}. {policy.guard.fault(column)}"
+    return f"The policy's action is not finite in {where}."
 
 
 def _given(overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,23 +137,3 @@ def _given(overrides: Mapping[str, Any]) -> dict[str, Any]:
         raise ConfigError(f"Predicting takes only the keys that read a table ({', '.join(keys)}), and not {others[0]}.")
     data = build_config(overrides).data
     return {keys[key]: getattr(data, keys[key]) for key in overrides}
-
-
-def _check_one_hot(policy: FlatPolicy, observed: Observed) -> None:
-    layout = policy.spaces.layout
-    if not any(part.choices for part in layout):
-        return
-    if len(wrong := np.argwhere(flatten(layout, unflatten(layout, observed.rows)) != observed.rows)):
-        row, column = wrong[0]
-        raise DataError(
-            f"{policy.spaces.observation_names[column]} is {observed.rows[row, column]:g} in row {row}. "
-            "It is one of a discrete observation's columns, of which one must be 1 and the others 0."
-        )
-
-
-def _step_by_step(policy: FlatPolicy, observed: Observed) -> np.ndarray:
-    actions = []
-    for episode in observed.episodes:
-        policy.trained.reset()
-        actions += [policy.act(observed.rows[row, None])[0] for row in episode]
-    return np.array(actions)[np.argsort(np.concatenate(observed.episodes))]

@@ -1,20 +1,81 @@
 """The source of an exported MLflow model. It is copied into the model, and needs neither rlx nor torch."""
 
+import csv
+import functools
+import io
 import json
 import os
+from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from mlflow.exceptions import MlflowException
 from mlflow.models import set_model
-from mlflow.pyfunc import PythonModel
+from mlflow.pyfunc import PythonModel, scoring_server
 
 
 def _refusal(message: str) -> Exception:
     return MlflowException.invalid_parameter_value(message)
 
 
-class Policy(PythonModel):
+def _check_unique(names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if name and count > 1:
+            raise _refusal(f"The request names {name} {count} times. Give it once.")
+
+
+def _check_csv(csv_input: Any, *_: Any, **__: Any) -> None:
+    """pandas renames a repeated column, and shifts the columns of a row that is too long or too short."""
+    if not isinstance(csv_input, io.StringIO):
+        return
+    lines = csv.reader(io.StringIO(csv_input.getvalue().lstrip("\ufeff").strip("\r\n"), newline=""))
+    try:
+        header = next(lines, [])
+        _check_unique(header)
+        for row, cells in enumerate(lines):
+            if len(cells) < 2 and not "".join(cells).strip():
+                if len(header) == 1:  # pandas skips an empty line, which here is a blank reading
+                    raise _refusal(f"{header[0]} is missing in row {row}.")
+            elif len(cells) != len(header):
+                raise _refusal(f"Row {row} has {len(cells)} cells, but the header has {len(header)}.")
+    except csv.Error as error:
+        raise _refusal(f"The body cannot be read as CSV: {error}") from error
+
+
+def _check_json(json_input: Any, *_: Any, **__: Any) -> None:
+    """MLflow keeps the last of a repeated key, pads a short row, and joins `instances` whose keys differ."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        _check_unique(key for key, _ in pairs)
+        return dict(pairs)
+
+    try:
+        request = json.loads(json_input, object_pairs_hook=unique)
+        widths = {len(row) for row in request.get("dataframe_split", {}).get("data", ()) if isinstance(row, list)}
+        keys = {frozenset(row) for row in request.get("instances", ()) if isinstance(row, dict)}
+    except (AttributeError, TypeError, ValueError):
+        return  # the body is parsed already, or MLflow refuses it with a message of its own
+    if len(widths) > 1 or len(keys) > 1:
+        raise _refusal("Every row of the request must have the same columns.")
+
+
+def _check_before(parser: str, check: Callable[..., None]) -> None:
+    """Make MLflow's server check a body before it parses it. A model has no hook for that, and sees only the result."""
+    parse = getattr(scoring_server, parser, None)
+    if parse is None or hasattr(parse, "checked_by_rlx"):
+        return
+
+    @functools.wraps(parse)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        check(*args, **kwargs)
+        return parse(*args, **kwargs)
+
+    checked.checked_by_rlx = True  # type: ignore[attr-defined]
+    setattr(scoring_server, parser, checked)
+
+
+class ServedPolicy(PythonModel):
     """Observations to actions, both in the data's own units."""
 
     def load_context(self, context: Any) -> None:
@@ -23,15 +84,17 @@ class Policy(PythonModel):
 
         self.session = onnxruntime.InferenceSession(context.artifacts["policy"], providers=["CPUExecutionProvider"])
         facts = json.loads(self.session.get_modelmeta().custom_metadata_map["rlx"])
-        self.names = facts["observation_names"]
+        self.names, self.limits = facts["observation_names"], facts["observation_limits"]
         self.shape = tuple(self.session.get_inputs()[0].shape[1:])
         self.whole = facts["action_values"] is not None and all(value % 1 == 0 for value in facts["action_values"])
+        _check_before("parse_csv_input", _check_csv)
+        _check_before("_decode_json_input", _check_json)
 
     # No type hints, because MLflow would take them for the model's schema.
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
         try:
             given = self._numbers(model_input)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             raise _refusal(f"Every row needs a number for each of {', '.join(self.names)}: {error}") from error
         rows = given[None] if given.ndim == len(self.shape) == 1 else given
         if rows.shape[1:] != self.shape:
@@ -39,31 +102,50 @@ class Policy(PythonModel):
                 f"The input has shape {given.shape}, but each row must have shape {self.shape}. "
                 f"The columns are {', '.join(self.names)}."
             )
-        if not np.isfinite(rows).all():
-            row, *_, column = np.argwhere(~np.isfinite(rows))[0]
-            raise _refusal(f"{self.names[column]} is missing or not finite in row {row}.")
         (actions,) = self.session.run(None, {"observations": rows})
         if np.isnan(actions).any():
-            raise _refusal(f"Row {np.argwhere(np.isnan(actions))[0, 0]} holds a value too large to act on.")
+            row = np.argwhere(np.isnan(actions))[0, 0]
+            raise _refusal(self._fault(row, rows[row]))
         actions = actions.astype(np.int64) if self.whole else actions
         return actions if rows is given else actions[0]
+
+    def _fault(self, row: int, readings: np.ndarray) -> str:
+        """Why the ONNX model, which holds the guard, gave no action for this row."""
+        low, high = self.limits
+        for place in np.argwhere(~((readings >= low) & (readings <= high))):
+            value, column = readings[tuple(place)], place[-1]
+            if not np.isfinite(value):
+                return f"{self.names[column]} is missing or not finite in row {row}."
+            return (
+                f"{self.names[column]} is {value:.10g} in row {row}, which is too large or too small to act on. "
+                f"The policy takes {low[column]:.10g} to {high[column]:.10g}."
+            )
+        return f"Row {row} has no action. A discrete observation must have 1 in one column, and 0 in its others."
 
     def _numbers(self, given: Any) -> np.ndarray:
         if isinstance(given, list) and given and all(isinstance(row, dict) for row in given):
             return np.stack([self._numbers(row) for row in given])
         if not hasattr(given, "keys"):
-            return np.asarray(given, dtype=np.float64)
-        keys = list(given.keys())
-        if keys != list(range(len(keys))):  # a DataFrame without names counts its columns
-            keys = [self._key(name, keys) for name in self.names]
-        return np.stack([np.array(np.asarray(given[key]).tolist(), dtype=np.float64) for key in keys], axis=-1)
+            return np.asarray(np.ma.asarray(given, dtype=np.float64).filled(np.nan))
+        columns = [np.ma.asarray(given[key]).tolist() for key in self._keys(list(given.keys()))]
+        return np.stack([np.array(column, dtype=np.float64) for column in columns], axis=-1)
 
-    def _key(self, name: str, keys: list[Any]) -> Any:
-        found = [key for key in keys if key == name]
-        found = found or [key for key in keys if str(key).strip().casefold() == name.casefold()]
-        if len(found) != 1:
-            raise _refusal(f"The input must have one column {name}, and has {len(found) or 'none'}.")
-        return found[0]
+    def _keys(self, keys: list[Any]) -> list[Any]:
+        """The input's key for each of the policy's columns."""
+        found = [
+            [key for key in keys if key == name]
+            or [key for key in keys if str(key).strip().casefold() == name.casefold()]
+            for name in self.names
+        ]
+        if not all(found) and keys == list(range(len(keys))):  # a DataFrame without names counts its columns
+            return keys
+        for name, matches in zip(self.names, found, strict=True):
+            if len(matches) != 1 or found.count(matches) > 1:
+                raise _refusal(
+                    f"The input must have one column {name} of its own, and has {len(matches) or 'none'}. "
+                    'To give the columns by position, send {"inputs": [[...]]}.'
+                )
+        return [matches[0] for matches in found]
 
 
-set_model(Policy())
+set_model(ServedPolicy())

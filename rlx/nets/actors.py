@@ -19,7 +19,7 @@ def gaussian_log_densities(values: Tensor, mean: Tensor, log_std: Tensor) -> Ten
 
 
 def gaussian_log_density(values: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
-    """Their sum. Shapes: [member, feature, batch] to [member, batch]."""
+    """The log density, summed over features. Shapes: [member, feature, batch] to [member, batch]."""
     return gaussian_log_densities(values, mean, log_std).sum(dim=1)
 
 

@@ -25,10 +25,10 @@ class Critics(MLP):
 
     def with_slopes(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """Q, and ∇ₐQ as [member, critic, action, batch], which can itself be differentiated."""
-        own = self.for_copies(actions).detach().requires_grad_()
-        inputs = torch.cat([self.for_copies(observations), own], dim=1)
+        copied_actions = self.for_copies(actions).detach().requires_grad_()
+        inputs = torch.cat([self.for_copies(observations), copied_actions], dim=1)
         q = self.each(inputs)
-        (slopes,) = torch.autograd.grad(q.sum(), own, create_graph=True)
+        (slopes,) = torch.autograd.grad(q.sum(), copied_actions, create_graph=True)
         return q.view(*self.flat.shape[:2], -1), slopes.unflatten(0, self.flat.shape[:2])
 
 

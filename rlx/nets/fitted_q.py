@@ -8,8 +8,8 @@ from torch import Tensor
 
 from rlx.core.members import Members
 from rlx.core.state import Stateful
+from rlx.data.batches.sampling import Batch
 from rlx.data.dataset import Dataset
-from rlx.data.sampling import Batch
 from rlx.nets.critics import Critics
 from rlx.nets.inputs import Standardiser, action_features
 from rlx.nets.optimizer import Adam

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rlx.core.members import Members
-from rlx.nets.starts import Start, like_linear
+from rlx.nets.initializers import Initializer, like_linear
 from rlx.nets.weights import Weights
 
 _ACTIVATIONS = {"relu": torch.relu_, "silu": torch.nn.functional.silu, "tanh": torch.tanh_}
@@ -29,7 +29,7 @@ class MLP(Weights):
         sizes: Sequence[int],
         *,
         copies: int = 1,
-        start: Start = like_linear,
+        start: Initializer = like_linear,
         layer_norm: Literal["before", "after"] | None = None,
         activation: Literal["relu", "silu", "tanh"] = "relu",
     ) -> None:

@@ -15,13 +15,13 @@ class Adam(Stateful):
     """Steps one or more networks on one loss. `learning_rate` and `weight_decay` are [member]."""
 
     def __init__(
-        self, *networks: Weights, learning_rate: Tensor, weight_decay: Tensor, most_norm: Tensor | None = None
+        self, *networks: Weights, learning_rate: Tensor, weight_decay: Tensor, max_norm: Tensor | None = None
     ) -> None:
-        """With `most_norm`, each member's whole gradient is scaled down to at most that norm."""
+        """With `max_norm`, each member's whole gradient is scaled down to at most that norm."""
         self.networks = networks
         self.editors: Sequence[Callable[[Weights, Tensor], None]] = ()
         """Each may change a network's gradient, in place, before it is used."""
-        self._most_norm = most_norm
+        self._max_norm = max_norm
         self._learning_rate = learning_rate[:, None, None]
         self._weight_decay = weight_decay[:, None, None] if weight_decay.any() else None
         self._leaves = [part for network in networks for part in network.parts]
@@ -47,10 +47,10 @@ class Adam(Stateful):
             for edit in self.editors:
                 edit(network, gradient)
             change.zero_()
-        if self._most_norm is not None:
+        if self._max_norm is not None:
             norm = torch.cat([gradient.flatten(1) for gradient in self._gradients], dim=1).norm(dim=1)
             for gradient in self._gradients:
-                gradient *= (self._most_norm / (norm + 1e-6)).clamp(max=1)[:, None, None]
+                gradient *= (self._max_norm / (norm + 1e-6)).clamp(max=1)[:, None, None]
         # The fused kernel takes one rate. Run at rate 1 on zeros, it gives the step for each member to scale.
         steps = [self._steps[0].clone() for _ in self.networks]
         adam(

@@ -3,7 +3,6 @@
 from rlx.envs.making import make_env
 from rlx.envs.rollout import TransitionBatch
 from rlx.envs.timestep import Timestep
-from rlx.online.plugin import Plugin
-from rlx.online.strategy import Context, Experience, Strategy
+from rlx.online.interfaces import Context, Experience, Plugin, Strategy
 
 __all__ = ["Context", "Experience", "Plugin", "Strategy", "Timestep", "TransitionBatch", "make_env"]

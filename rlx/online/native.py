@@ -13,12 +13,12 @@ from rlx.config.tree import Config
 from rlx.core.cpu import updating
 from rlx.core.state import Stateful
 from rlx.core.streams import Noise
-from rlx.data.sampling import Batch, Sampler
+from rlx.data.batches.sampling import Batch, Sampler
 from rlx.envs.rollout import TransitionBatch
 from rlx.evaluation.policies import ONLINE, StackPolicy
 from rlx.nets.optimizer import Adam
-from rlx.online.strategy import Context, Strategy
-from rlx.training.supply import Supply
+from rlx.online.interfaces import Context, Strategy
+from rlx.training.data import TrainingData
 
 
 class NativeStrategy(Strategy):
@@ -26,10 +26,10 @@ class NativeStrategy(Strategy):
 
     refused_hooks: ClassVar[Mapping[str, str]] = {}
 
-    def __init__(self, policy: StackPolicy, config: Config, supply: Supply | None) -> None:
-        """`supply` is the dataset, if there is one."""
+    def __init__(self, policy: StackPolicy, config: Config, data: TrainingData | None) -> None:
+        """`data` is the dataset, if there is one."""
         self.algorithm, self._units, self._device = policy.algorithm, policy.units, policy.device
-        self._config, self._supply = config, supply
+        self._config, self._data = config, data
         self._metrics: list[Metrics] = []
         self._memory: dict[str, Stateful] = {}
         """What a checkpoint holds besides the algorithm."""
@@ -57,9 +57,9 @@ class NativeStrategy(Strategy):
         else:
             actions = self.algorithm.act(scaled)
         # A member that has diverged must not break its environment, in which the others' are stepped too.
-        own = self._units.unscale_actions(actions.nan_to_num().mT.flatten(0, 1).cpu().numpy())
+        unscaled = self._units.unscale_actions(actions.nan_to_num().mT.flatten(0, 1).cpu().numpy())
         space = self._context.action_space
-        return own.reshape(-1, *space.shape).astype(space.dtype)
+        return unscaled.reshape(-1, *space.shape).astype(space.dtype)
 
     def _stacked(self, rows: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(rows.astype(np.float32)).to(self._device).unflatten(0, (len(self._members), -1))
@@ -93,9 +93,9 @@ class NativeStrategy(Strategy):
         return metrics
 
     def state(self) -> dict[str, Tensor]:
-        own = {f"{ONLINE}{name}.{k}": v for name, part in self._memory.items() for k, v in part.state().items()}
+        memory = {f"{ONLINE}{name}.{k}": v for name, part in self._memory.items() for k, v in part.state().items()}
         counts = torch.tensor([self._steps, self._updates]).repeat(len(self._members), 1)
-        return {**self.algorithm.state(), **own, f"{ONLINE}counts": counts}
+        return {**self.algorithm.state(), **memory, f"{ONLINE}counts": counts}
 
     def load_state(self, state: Mapping[str, Tensor]) -> None:
         for key, tensor in self.state().items():

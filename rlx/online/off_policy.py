@@ -6,18 +6,20 @@ import torch
 from torch import Tensor
 
 from rlx.core.streams import Noise
-from rlx.data.buffer import Buffer, mixed
-from rlx.data.sampling import Batch, Sampler, Source
+from rlx.data.batches.buffer import Buffer, mixed
+from rlx.data.batches.sampling import Batch, BatchSource, Sampler
 from rlx.envs.rollout import TransitionBatch
 from rlx.nets.actors import best_choice
+from rlx.online.interfaces import Context
 from rlx.online.native import NativeStrategy
-from rlx.online.strategy import Context
 
 _NO_FLOOR = -1e30
 """A collected step's return is not known, so Cal-QL's floor holds on the dataset's rows alone."""
 
 
 class OffPolicyStrategy(NativeStrategy):
+    """Learns from a buffer of collected steps, and from the dataset too if there is one."""
+
     def build(self, context: Context) -> None:
         super().build(context)
         train, online, spaces = self._config.train, self._config.online, self._units.spaces
@@ -27,18 +29,18 @@ class OffPolicyStrategy(NativeStrategy):
         self._buffer = Buffer(self._members, capacity, {**widths, **dict.fromkeys(("rewards", "continues", "tasks"))})
         self._memory["buffer"], self._discount = self._buffer, self._members.values(train.discount)[:, None]
 
-        supply, source = self._supply, None
-        self._real = round(online.offline_share * train.batch_size) if supply else 0
-        if supply and self._real:
+        data, source = self._data, None
+        self._real = round(online.offline_share * train.batch_size) if data else 0
+        if data and self._real:
             fields = [name for name in self.algorithm.batch_fields if name != "tasks"]
-            source = Source(supply.dataset, self._units, supply.split.training, fields, train.discount, train.n_step)
+            source = BatchSource(data.dataset, self._units, data.split.training, fields, train.discount, train.n_step)
         self._sampler = Sampler(
             source,
             self._members,
             noise={**self.algorithm.noise(), "replay": Noise((), "uniform")},
             batch_size=train.batch_size,
             total_steps=math.ceil(train.total_train_steps * online.updates_per_step),
-            earlier_steps=supply.problem.earlier_steps if supply else 0,
+            earlier_steps=data.problem.earlier_steps if data else 0,
         )
         self._drawn = 0
 

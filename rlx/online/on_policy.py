@@ -8,13 +8,15 @@ import torch
 from torch import Tensor
 
 from rlx.core.streams import stream
-from rlx.data.sampling import Batch
+from rlx.data.batches.sampling import Batch
 from rlx.envs.rollout import TransitionBatch
+from rlx.online.interfaces import Context
 from rlx.online.native import NativeStrategy
-from rlx.online.strategy import Context
 
 
 class OnPolicyStrategy(NativeStrategy):
+    """Learns from each rollout as it is completed, in a few passes of shuffled batches."""
+
     refused_hooks: ClassVar[Mapping[str, str]] = {
         "edit_batch": "an on-policy loss is right only for steps that the present policy took"
     }
@@ -47,7 +49,7 @@ class OnPolicyStrategy(NativeStrategy):
     def _shuffled(self, rows: dict[str, Tensor], count: int) -> Iterator[Batch]:
         generators = [stream(seed, "shuffle", self._updates) for seed in self._members.seeds]
         while True:
-            order = torch.from_numpy(np.stack([own.permutation(count) for own in generators])).to(self._device)
+            order = torch.from_numpy(np.stack([rng.permutation(count) for rng in generators])).to(self._device)
             for part in order.tensor_split(max(1, count // self._config.train.batch_size), dim=1):
                 picked = {k: v.take_along_dim(part[:, None] if v.ndim == 3 else part, dim=-1) for k, v in rows.items()}
                 yield Batch(step=self._updates, **picked)

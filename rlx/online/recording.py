@@ -11,13 +11,13 @@ import safetensors.numpy
 
 from rlx.core.errors import UserError
 from rlx.core.records import refuse_later
-from rlx.data.minari_writer import write_minari
+from rlx.data.writers.minari import write_minari
 from rlx.envs.making import EnvPlan
 from rlx.envs.rollout import TransitionBatch, flat_env
-from rlx.training.checkpoints import MemberFolder
+from rlx.runs.checkpoints import MemberFolder
+from rlx.runs.run_folder import RunFolder
 from rlx.training.loop import Loop
 from rlx.training.recorder import Recorder
-from rlx.training.run_folder import RunFolder
 
 FORMAT = 1
 _FIELDS = [item.name for item in dataclasses.fields(TransitionBatch)]
@@ -35,21 +35,21 @@ class StepRecorder(Recorder):
         self._batches: list[TransitionBatch] = []
         loop.step_listeners.append(self._batches.append)
 
-    def save(self, loop: Loop, *, stopped: bool = False) -> None:
+    def save(self, loop: Loop, *, stopped: bool = False, named: bool = False) -> None:
         if self._batches:
             fields = {name: np.stack([getattr(batch, name) for batch in self._batches]) for name in _FIELDS}
-            for index, member in enumerate(self._members):
-                own = {
+            for index, member in self._writable():
+                member_fields = {
                     name: np.split(values, len(self._members), axis=1)[index].copy() for name, values in fields.items()
                 }
-                content = safetensors.numpy.save({**own, "format": np.array([FORMAT])})
+                content = safetensors.numpy.save({**member_fields, "format": np.array([FORMAT])})
                 (member.folder / "experience").write(_name(self.saved_step), content)
             self._batches.clear()
-        super().save(loop, stopped=stopped)
+        super().save(loop, stopped=stopped, named=named)
 
 
 def recorded_episodes(member: MemberFolder) -> Iterator[dict[str, np.ndarray]]:
-    """As the fields of Minari's `EpisodeBuffer`. One that was cut off, by a stop or by the run's end, is truncated."""
+    """Episodes as the fields of Minari's `EpisodeBuffer`. An episode that a stop cut off is marked truncated."""
     step, last, open_steps = 0, member.checkpoint_step(), dict[int, list[dict[str, np.ndarray]]]()
     while step < last:
         where = member.folder / "experience"
@@ -88,18 +88,11 @@ def save_experience(run: RunFolder | None, seed: int | None, plan: EnvPlan, out:
         raise UserError("--experience needs an online run, named with --policy.")
     if seed not in (None, *run.seeds):
         raise UserError(f"{run.folder} has no seed {seed}. Its seeds are {run.seeds}.")
-    if plan.id not in (known := sorted({own.id for own in run.record.problem.experiences})):
+    if plan.id not in (known := sorted({stage.id for stage in run.record.problem.experiences})):
         raise UserError(f"{run.folder} was trained in {', '.join(known)}, not in {plan.id}.")
-    member, counts = run.member(min(run.seeds) if seed is None else seed), {"episodes": 0, "transitions": 0}
+    member = run.member(min(run.seeds) if seed is None else seed)
     if not member.checkpoint_step():
         raise UserError(f"{member.folder} has no checkpoint yet.")
-
-    def episodes() -> Iterator[dict[str, np.ndarray]]:
-        for episode in recorded_episodes(member):
-            counts.update(episodes=counts["episodes"] + 1, transitions=counts["transitions"] + len(episode["rewards"]))
-            yield episode
-
     with contextlib.closing(flat_env(plan)) as env:
         metadata = {"algorithm_name": f"the experience of {run.id}", "env_spec": json.dumps(plan.spec())}
-        path = write_minari(out, episodes(), env.observation_space, env.action_space, metadata)
-    return {"path": str(path), **counts}
+        return write_minari(out, recorded_episodes(member), env.observation_space, env.action_space, metadata)

@@ -6,14 +6,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from rlx.config.environment import env_plan
 from rlx.config.tree import Config
 from rlx.core.errors import ConfigError, RlxError, suggest
 from rlx.core.imports import load_function
 from rlx.core.streams import stream
 from rlx.envs.making import EnvPlan
 from rlx.envs.timestep import Timestep
-from rlx.online.strategy import Experience
-from rlx.training.problem import env_plan
+from rlx.online.interfaces import Experience
 
 Task = dict[str, float]
 _KEYS = ("env_name", "env_kwargs", "task", "budget")
@@ -30,9 +30,9 @@ def experiences_of(config: Config, known: EnvPlan | None) -> list[Experience]:
         if not all(isinstance(given.get(key, {}), dict) for key in ("task", "env_kwargs")):
             raise ConfigError(f"The task and env_kwargs of {where} must each hold keys and their values.")
         external = config.env.external
-        own = {f"env.external.{key}": getattr(external, key) | given.get(key, {}) for key in ("task", "env_kwargs")}
+        keys = {f"env.external.{key}": getattr(external, key) | given.get(key, {}) for key in ("task", "env_kwargs")}
         name = str(given["env_name"]) if given.get("env_name") else external.env_name
-        plan = env_plan(config.replace({**own, "env.external.env_name": name}), known)
+        plan = env_plan(config.replace({**keys, "env.external.env_name": name}), known)
         if plan is None:
             raise ConfigError("Online training needs an environment. Set env.external.env_name.")
         plan = dataclasses.replace(
@@ -59,11 +59,11 @@ class Schedule:
         self._given, self._plan, self._seed = config.online.tasks or ({},), plan, config.eval.seed
         self.listed = () if isinstance(self._given, str) else self._given
         if isinstance(self._given, str):
-            own = self._sampled if self._given == "sample" else function or load_function(self._given, "online.tasks")
-            self._function = functools.cache(own)
+            function = self._sampled if self._given == "sample" else function
+            self._function = functools.cache(function or load_function(self._given, "online.tasks"))
 
     def __call__(self, number: int) -> tuple[int, Task]:
-        """Its place in the list, or 0, and the task."""
+        """The task's place in the list (0 if there is no list), and the task."""
         if self.listed:
             return number % len(self.listed), self.listed[number % len(self.listed)]
         try:

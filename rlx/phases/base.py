@@ -10,8 +10,8 @@ from torch import Tensor
 from rlx.core.members import Members
 from rlx.core.state import Stateful
 from rlx.core.streams import Noise
-from rlx.data.sampling import Batch
-from rlx.data.transitions import Transitions
+from rlx.data.batches.sampling import Batch
+from rlx.data.batches.transitions import Transitions
 from rlx.nets.optimizer import Adam
 from rlx.nets.weights import Weights
 

@@ -4,8 +4,8 @@ from torch import Tensor
 
 from rlx.core.members import Members
 from rlx.core.state import Stateful
-from rlx.data.sampling import Batch
-from rlx.data.transitions import Transitions
+from rlx.data.batches.sampling import Batch
+from rlx.data.batches.transitions import Transitions
 from rlx.data.units import Units
 from rlx.nets.actors import GaussianActor, bounded_log_std, gaussian_log_density
 from rlx.nets.inputs import Standardiser

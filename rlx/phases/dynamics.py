@@ -5,9 +5,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from rlx.core.members import Members
+from rlx.data.batches.sampling import Batch
+from rlx.data.batches.transitions import Transitions
 from rlx.data.chunks import column_stats
-from rlx.data.sampling import Batch
-from rlx.data.transitions import Transitions
 from rlx.dynamics.ensemble import Ensemble
 from rlx.dynamics.settings import LearnedEnvSettings
 from rlx.phases.base import SAMPLE, EarlyStopping, Phase, adam
@@ -36,8 +36,9 @@ class DynamicsPhase(Phase):
     def __init__(self, model: Ensemble, settings: LearnedEnvSettings, members: Members, total_steps: int) -> None:
         self.model, self.resamples, self.held_out = model, model.models, settings.held_out
         self._networks = (model.network, model.bounds) if model.probabilistic else (model.network,)
-        own = settings.ensemble
-        self.optimizer = adam(members, *self._networks, learning_rate=own.learning_rate, weight_decay=own.weight_decay)
+        ensemble = settings.ensemble
+        rate, decay = ensemble.learning_rate, ensemble.weight_decay
+        self.optimizer = adam(members, *self._networks, learning_rate=rate, weight_decay=decay)
         self.stopping = EarlyStopping(self._networks, settings.patience)
 
     def _targets(self, batch: Batch) -> Tensor:

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from rlx.core.members import Members
-from rlx.data.sampling import Batch
-from rlx.data.transitions import Transitions
+from rlx.data.batches.sampling import Batch
+from rlx.data.batches.transitions import Transitions
 from rlx.data.units import Units
 from rlx.nets import fitted_q
 from rlx.phases.base import SAMPLE, Phase

@@ -1,10 +1,13 @@
 """Reasons to doubt a ranking, in the words that the page and the terminal share."""
 
 from rlx.core.wording import counted
-from rlx.evaluation.valuation import MEANING
-from rlx.report.offline import phases, picks, support
-from rlx.training.results import Run
+from rlx.runs.results import Run
+from rlx.runs.summaries import phases, picks, support
 
+MEANING = (
+    "An estimate is a discounted return from the data's start states. It helps to rank policies, but it is not "
+    "their score, and it is least reliable where a policy takes actions that the data does not."
+)
 LIMITS = (
     MEANING,
     "It is discounted, so it does not compare with the data's mean return. For a baseline, estimate a bc run.",
@@ -14,7 +17,7 @@ LIMITS = (
     "by something that is not logged, every estimate may be wrong, and nothing here would show it.",
 )
 """What an estimate cannot tell."""
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
 def disagreement(runs: list[Run]) -> list[str]:
@@ -26,12 +29,12 @@ def disagreement(runs: list[Run]) -> list[str]:
 
 
 def straying(runs: list[Run]) -> list[str]:
-    shares = [f"{run.id} ({own.unsupported:.0%})" for run in runs if (own := support(run)) and own.high]
+    shares = [f"{run.id} ({found.unsupported:.0%})" for run in runs if (found := support(run)) and found.high]
     if not shares:
         return []
-    rest = f" and {counted(len(shares) - _MOST_NAMED, 'other run')}" if len(shares) > _MOST_NAMED else ""
+    rest = f" and {counted(len(shares) - _MAX_NAMED, 'other run')}" if len(shares) > _MAX_NAMED else ""
     return [
-        f"The unsupported share is high for {', '.join(shares[:_MOST_NAMED])}{rest}: "
+        f"The unsupported share is high for {', '.join(shares[:_MAX_NAMED])}{rest}: "
         "the data says little about what such actions do."
     ]
 

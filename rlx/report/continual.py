@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from rlx.core.wording import number
+from rlx.core.wording import number, with_error
 from rlx.envs.making import EnvPlan
-from rlx.training.results import STAGE, mean_and_error
-from rlx.training.run_folder import RunFolder
+from rlx.runs.results import STAGE, mean_and_error
+from rlx.runs.run_folder import RunFolder
 
 MEASURES = ("forgetting", "backward_transfer", "forward_transfer")
 
@@ -26,11 +26,7 @@ class Continual:
 
     @property
     def measures_text(self) -> dict[str, str]:
-        return {
-            name.replace("_", " "): number(own["value"])
-            + ("" if own["error"] is None else f" ± {number(own['error'])}")
-            for name, own in self.measures.items()
-        }
+        return {name.replace("_", " "): with_error(**measure) for name, measure in self.measures.items()}
 
     def shade(self, value: float | None, experience: int) -> float:
         """From 0 at the column's lowest to 1 at its highest, since experiences' returns may not compare."""

@@ -6,11 +6,10 @@ import numpy as np
 
 from rlx.data.chunks import evenly_spaced
 from rlx.data.dataset import Dataset
-from rlx.report.charts import COLOURS, Chart
-from rlx.report.pages import render
+from rlx.report.pages import COLOURS, Chart, render
 
 _SAMPLE = 50_000
-_MOST_COLUMNS = 42
+_MAX_COLUMNS = 42
 
 
 def dataset_page(title: str, dataset: Dataset, facts: dict[str, Any]) -> str:
@@ -21,14 +20,14 @@ def dataset_page(title: str, dataset: Dataset, facts: dict[str, Any]) -> str:
         episodes.append(("Reward of each step", _histogram(dataset.rewards[rows], COLOURS[2])))
 
     def columns(names: tuple[str, ...], array: np.ndarray, colour: str) -> list[tuple[str, str]]:
-        return [(name, _histogram(array[rows, index], colour)) for index, name in enumerate(names[:_MOST_COLUMNS])]
+        return [(name, _histogram(array[rows, index], colour)) for index, name in enumerate(names[:_MAX_COLUMNS])]
 
     sections = [
         ("Episodes", episodes),
         ("Actions", columns(dataset.spaces.action_names, dataset.actions, COLOURS[1])),
         ("Observations", columns(dataset.spaces.observation_names, dataset.observations, COLOURS[0])),
     ]
-    return render("dataset.html", title=title, facts=facts, sections=sections, sample=_SAMPLE, most=_MOST_COLUMNS)
+    return render("dataset.html", title=title, facts=facts, sections=sections, sample=_SAMPLE, max_columns=_MAX_COLUMNS)
 
 
 def _histogram(values: np.ndarray, colour: str) -> str:

@@ -1,22 +1,91 @@
 """All that a report says about a folder, before it is drawn."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from rlx.config.space import Dimension
+from rlx.core.records import digest
 from rlx.core.storage import Folder
-from rlx.report import offline
-from rlx.report.across import Across, across_datasets
+from rlx.evaluation.statistics import Estimate, stratified_interquartile_mean
+from rlx.report.conclusion import conclusion
 from rlx.report.continual import continual
-from rlx.report.fresh import FreshEpisodes
-from rlx.report.standings import Standing, standings
-from rlx.report.verdict import verdict
-from rlx.training.results import RETURN, Sweep
-from rlx.training.run_folder import RunFolder
-from rlx.training.sweep_folder import SweepFolder, find_run
+from rlx.runs import summaries
+from rlx.runs.results import RETURN, Run, Sweep
+from rlx.runs.run_folder import RunFolder
+from rlx.runs.sweep_folder import SweepFolder, find_run, sweep_of_one
+from rlx.saved.fresh import FreshEpisodes
+from rlx.saved.standings import NORMALIZED, Standing, rank, seed_scores
 
-_HELD_OUT = "eval/held_out_error"
+
+@dataclass(frozen=True, kw_only=True)
+class Setting:
+    algorithm: str
+    params: dict[str, Any]
+    estimate: Estimate | None
+    """None unless it finished on every dataset."""
+    gaps: list[str]
+    """The datasets on which it did not, and why."""
+
+
+@dataclass(frozen=True)
+class Across:
+    scale: str
+    """`normalized`, or `range`: on each dataset the worst finished seed is 0 and the best is 100."""
+    settings: list[Setting]
+    """Best first."""
+
+    def to_json(self) -> dict[str, Any]:
+        settings = [
+            {"params": s.params, "iqm": s.estimate and s.estimate.value, "interval": s.estimate and s.estimate.interval}
+            for s in self.settings
+        ]
+        return {"scale": self.scale, "settings": settings}
+
+
+def across_datasets(sweep: Sweep, standings: list[Standing]) -> Across | None:
+    """Each setting's interquartile mean over all the datasets."""
+    if len(standings) < 2:
+        return None
+    finished = [run for run in sweep.runs if run.status == "finished" and run.score is not None]
+    by_return = sweep.metric in (RETURN, NORMALIZED) and sweep.mode == "max"
+    scores = {run.id: seed_scores(run, NORMALIZED) for run in finished}
+    normalized = by_return and all(scores.values())
+    if not normalized:
+        for standing in standings:
+            scores.update(_in_range([run for run in finished if run.dataset == standing.dataset], sweep))
+
+    groups: dict[str, dict[str, Run]] = defaultdict(dict)
+    for run in sweep.runs:
+        groups[digest(_params(run))][run.dataset] = run
+    settings = [_setting(runs, standings, scores) for runs in groups.values()]
+    settings.sort(key=lambda setting: (len(setting.gaps), -setting.estimate.value if setting.estimate else 0))
+    return Across("normalized" if normalized else "range", settings)
+
+
+def _params(run: Run) -> dict[str, Any]:
+    """The run's params without its dataset or, if it has none, the environment that stands for one."""
+    place = "env.external.env_name" if run.params.get("env.external.env_name") == run.dataset else "data.path"
+    return {key: value for key, value in run.params.items() if key != place}
+
+
+def _in_range(runs: list[Run], sweep: Sweep) -> dict[str, list[float]]:
+    scores = {run.id: seed_scores(run, sweep.metric) for run in runs}
+    ordered = sorted((score for by_seed in scores.values() for score in by_seed), reverse=sweep.mode == "min") or [0]
+    worst, span = ordered[0], ordered[-1] - ordered[0]
+    return {run_id: [100 * (s - worst) / span if span else 50.0 for s in by_seed] for run_id, by_seed in scores.items()}
+
+
+def _setting(runs: dict[str, Run], standings: list[Standing], scores: dict[str, list[float]]) -> Setting:
+    gaps = []
+    for standing in standings:
+        run = runs.get(standing.dataset)
+        if run is None or run.id not in scores:
+            gaps.append(f"{run.status if run else 'not tried'} on {standing.label}")
+    estimate = None if gaps else stratified_interquartile_mean([scores[run.id] for run in runs.values()])
+    example = next(iter(runs.values()))
+    return Setting(algorithm=example.algorithm, params=_params(example), estimate=estimate, gaps=gaps)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +100,7 @@ class Findings:
     across: Across | None
 
     def warnings(self, standing: Standing) -> dict[str, list[str]]:
-        """Those stored with a dataset's runs, each with the ids of the runs that have it."""
+        """The warnings stored with a dataset's runs, each with the ids of the runs that have it."""
         found: dict[str, list[str]] = {}
         for run in standing.runs:
             for warning in self.folders[run.id].record.problem.warnings:
@@ -53,32 +122,34 @@ class Findings:
         runs = standing.runs
         return {
             **standing.to_json(),
-            "verdict": " ".join(verdict(standing, self.sweep.metric)),
+            "verdict": " ".join(conclusion(standing, self.sweep.metric)),
             "warnings": list(self.warnings(standing)),
             "estimates": {
-                run.id: {metric: asdict(own) for metric, own in made.items()}
+                run.id: {metric: asdict(estimate) for metric, estimate in made.items()}
                 for run in runs
-                if (made := offline.estimates(run))
+                if (made := summaries.estimates(run))
             },
             "continual": {run.id: asdict(met) for run in runs if (met := continual(self.folders[run.id]))},
-            "picks": {metric: run.id for metric, run in offline.picks(runs).items()},
-            "support": {run.id: {**asdict(own), "high": own.high} for run in runs if (own := offline.support(run))},
-            "phases": [{**asdict(fit), "runs": ids} for fit, ids in offline.phases(runs).items()],
+            "picks": {metric: run.id for metric, run in summaries.picks(runs).items()},
+            "support": {
+                run.id: {**asdict(support), "high": support.high} for run in runs if (support := summaries.support(run))
+            },
+            "phases": [{**asdict(fit), "runs": ids} for fit, ids in summaries.phases(runs).items()],
         }
 
 
 def examine(folder: Folder, overrides: Mapping[str, Any]) -> Findings:
     """Read a sweep's or a run's folder, and roll out its top runs. The overrides set those rollouts."""
-    job, active, space = SweepFolder(folder), folder.locked(), {}
-    if job.exists():
-        sweep = job.result(active=active)
-        folders = {run.id: job.run(run.id) for run in sweep.runs}
-        space = {key: Dimension(way["kind"], tuple(way["values"])) for key, way in job.record.spec["space"].items()}
+    home, active, space = SweepFolder(folder), folder.locked(), {}
+    if home.exists():
+        sweep = home.result(active=active)
+        folders = {run.id: home.run(run.id) for run in sweep.runs}
+        space = {key: Dimension(way["kind"], tuple(way["values"])) for key, way in home.record.spec["space"].items()}
     else:
         only = find_run(folder)
         sweep, folders = sweep_of_one(only, active), {only.id: only}
     episodes = FreshEpisodes(list(folders.values()), overrides)
-    by_dataset = standings(sweep, lambda run: episodes.score(folders[run.id]))
+    by_dataset = rank(home, sweep, lambda run: episodes.score(folders[run.id]), store=episodes.as_trained)
     return Findings(
         sweep=sweep,
         space=space,
@@ -88,16 +159,3 @@ def examine(folder: Folder, overrides: Mapping[str, Any]) -> Findings:
         standings=by_dataset,
         across=across_datasets(sweep, by_dataset),
     )
-
-
-def sweep_of_one(run: RunFolder, active: bool) -> Sweep:
-    config, metric, mode = run.record.config, RETURN, "max"
-    if run.record.problem.rollouts_off:
-        if run.record.problem.experiences:
-            metric = "train/episode_return"
-        elif methods := config.get("eval.ope.methods"):
-            metric = f"eval/{methods[0]}"
-        elif config.get("data.held_out"):
-            metric, mode = _HELD_OUT, "min"
-    result = run.result(metric, active=active)
-    return Sweep(name=run.id, sweep_dir=run.folder.location, metric=metric, mode=mode, runs=[result])

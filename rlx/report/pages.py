@@ -1,8 +1,15 @@
-"""Filling the templates. Every value is escaped, so users' names stay text."""
+"""Templates and SVG charts. Every value is escaped, and inside an `img` nothing in a chart can act on the page."""
 
+import base64
+import contextlib
+import io
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import jinja2
+import matplotlib
+from matplotlib.figure import Figure
 
 from rlx.core.wording import number
 
@@ -11,7 +18,45 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.filters["number"] = number
 _TEMPLATES.filters["share"] = lambda value: "-" if value is None else f"{value:.1%}"
+COLOURS = ("#2563eb", "#ea580c", "#059669", "#9333ea", "#dc2626", "#0891b2", "#a16207", "#db2777")
+GREY = "#64748b"
+
+_STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "rlx",  # the same chart gives the same bytes
+    "text.parse_math": False,
+    "font.size": 9,
+    "font.family": "sans-serif",
+    "font.sans-serif": ["DejaVu Sans", "Arial"],
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#cbd5e1",
+    "axes.labelcolor": GREY,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#eef2f7",
+    "xtick.color": GREY,
+    "ytick.color": GREY,
+    "legend.frameon": False,
+}
 
 
 def render(template: str, **values: Any) -> str:
     return _TEMPLATES.get_template(template).render(values)
+
+
+class Chart:
+    """`with chart.axes() as axes:` draws. Afterwards `uri` is the image."""
+
+    def __init__(self, width: float = 3.6, height: float = 2.0) -> None:
+        self._size = (width, height)
+        self.uri = ""
+
+    @contextlib.contextmanager
+    def axes(self) -> Iterator[Any]:
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser supplies the fonts
+            figure, image = Figure(figsize=self._size, layout="constrained"), io.BytesIO()
+            yield figure.subplots()
+            figure.savefig(image, format="svg", metadata={"Date": None})
+        self.uri = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"

@@ -10,12 +10,11 @@ from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullForma
 from rlx.config.space import Dimension
 from rlx.core.wording import number
 from rlx.data.chunks import evenly_spaced
-from rlx.report.charts import COLOURS, GREY, Chart
-from rlx.report.verdict import latest_params
-from rlx.training.curves import Curves
-from rlx.training.results import Run
+from rlx.report.pages import COLOURS, GREY, Chart
+from rlx.runs.curves import Curves
+from rlx.runs.results import Run
 
-_MOST_POINTS = 300
+_MAX_POINTS = 300
 _LONGEST_LABEL = 24
 
 
@@ -34,8 +33,8 @@ def band(run: Run, by_seed: dict[int, Curves], name: str) -> Band | None:
     steps = np.array(sorted(set(logged[0]).intersection(*logged)))
     if not len(steps):
         return None
-    steps = steps[evenly_spaced(len(steps), _MOST_POINTS)]
-    values = np.array([[own[step] for own in logged] for step in steps.tolist()])
+    steps = steps[evenly_spaced(len(steps), _MAX_POINTS)]
+    values = np.array([[by_step[step] for by_step in logged] for step in steps.tolist()])
     return Band(steps, values, [change["step"] for change in run.changes])
 
 
@@ -45,13 +44,14 @@ def curves_chart(
     """Each band in its colour: the mean, shaded from the lowest seed to the highest. `level` is a dashed line."""
     chart = Chart(*size)
     with chart.axes() as axes:
-        for one, colour in reversed(bands):
-            mean, low, high = one.values.mean(axis=1), one.values.min(axis=1), one.values.max(axis=1)
+        for line, colour in reversed(bands):
+            mean, low, high = line.values.mean(axis=1), line.values.min(axis=1), line.values.max(axis=1)
             if len(mean) == 1:
-                axes.vlines(one.steps, low, high, color=colour, alpha=0.25, linewidth=6)
-            axes.fill_between(one.steps, low, high, color=colour, alpha=0.14, linewidth=0)
-            axes.plot(one.steps, mean, color=colour, linewidth=1.6, marker="o" if len(mean) < 9 else "", markersize=3)
-            axes.plot(one.changes, np.interp(one.changes, one.steps, mean), "D", color=colour, markerfacecolor="white")
+                axes.vlines(line.steps, low, high, color=colour, alpha=0.25, linewidth=6)
+            axes.fill_between(line.steps, low, high, color=colour, alpha=0.14, linewidth=0)
+            axes.plot(line.steps, mean, color=colour, linewidth=1.6, marker="o" if len(mean) < 9 else "", markersize=3)
+            at_changes = np.interp(line.changes, line.steps, mean)
+            axes.plot(line.changes, at_changes, "D", color=colour, markerfacecolor="white")
         if level is not None:
             axes.axhline(level, color=GREY, linestyle="--", linewidth=1)
         axes.set_xlim(left=0)
@@ -62,8 +62,8 @@ def curves_chart(
 
 
 def effect_chart(key: str, dimension: Dimension, runs: list[Run]) -> str | None:
-    """None unless the runs with scores tried at least two values."""
-    tried = [(run, params[key]) for run in runs if key in (params := latest_params(run))]
+    """Scores against one hyperparameter, or None unless the scored runs tried at least two values."""
+    tried = [(run, params[key]) for run in runs if key in (params := run.latest_params)]
     if len({repr(value) for run, value in tried if run.score is not None}) < 2:
         return None
     chart = Chart(3.6, 2.3)

@@ -5,19 +5,18 @@ from collections.abc import Callable
 from typing import Any
 
 from rlx.evaluation.statistics import Estimate, bootstrap_mean
-from rlx.report import offline
 from rlx.report.cautions import LIMITS
-from rlx.report.charts import COLOURS
+from rlx.report.conclusion import conclusion, settings_text
 from rlx.report.continual import continual
 from rlx.report.findings import Findings
-from rlx.report.pages import render
+from rlx.report.pages import COLOURS, render
 from rlx.report.run_charts import band, curves_chart, effect_chart
-from rlx.report.standings import NORMALIZED, Standing, seed_scores
-from rlx.report.verdict import settings_text, verdict
-from rlx.training.curves import seed_curves
-from rlx.training.results import RETURN, Run, params_text
+from rlx.runs import summaries
+from rlx.runs.curves import seed_curves
+from rlx.runs.results import RETURN, Run, params_text
+from rlx.saved.standings import NORMALIZED, Standing, seed_scores
 
-_MOST_CURVES = 6
+_MAX_CURVES = 6
 _FEW_SEEDS = 5
 
 
@@ -35,7 +34,7 @@ def sweep_page(findings: Findings) -> str:
         episodes=findings.episodes,
         by_return=sweep.metric in (RETURN, NORMALIZED),
         normalized=sweep.metric == NORMALIZED,
-        estimated=sweep.metric in offline.ESTIMATES,
+        estimated=sweep.metric in summaries.ESTIMATES,
         limits=LIMITS,
         sections=[_section(findings, standing) for standing in findings.standings],
         across=across,
@@ -49,21 +48,21 @@ def sweep_page(findings: Findings) -> str:
 def _section(findings: Findings, standing: Standing) -> dict[str, Any]:
     metric, runs = findings.sweep.metric, standing.runs
     scores = [seed_scores(run, metric) for run in runs]
-    estimates = [bootstrap_mean(own) if own else None for own in scores]
+    estimates = [bootstrap_mean(by_seed) if by_seed else None for by_seed in scores]
     effects = {key: effect_chart(key, dimension, runs) for key, dimension in findings.space.items()}
-    support = [(run, offline.support(run)) for run in runs]
+    support = [(run, summaries.support(run)) for run in runs]
     return {
         "standing": standing,
-        "verdict": verdict(standing, metric),
+        "verdict": conclusion(standing, metric),
         "tone": "good" if standing.firm else "" if standing.best and not standing.little_data else "warning",
         "warnings": findings.warnings(standing),
-        "estimates": [(run, made) for run in runs if (made := offline.estimates(run))],
-        "picks": offline.picks(runs),
-        "support": support if any(own for _, own in support) else [],
-        "phases": list(offline.phases(runs).items()),
+        "estimates": [(run, made) for run in runs if (made := summaries.estimates(run))],
+        "picks": summaries.picks(runs),
+        "support": support if any(found for _, found in support) else [],
+        "phases": list(summaries.phases(runs).items()),
         "ranking": list(zip(range(1, len(runs) + 1), runs, estimates, scores, strict=True)),
-        "place": _placer(estimates, [score for own in scores for score in own]),
-        "few_seeds": any(1 < len(own) < _FEW_SEEDS for own in scores),
+        "place": _placer(estimates, [score for by_seed in scores for score in by_seed]),
+        "few_seeds": any(1 < len(by_seed) < _FEW_SEEDS for by_seed in scores),
         "effects": {key: uri for key, uri in effects.items() if uri},
         **_curves(findings, standing),
     }
@@ -73,25 +72,25 @@ def _curves(findings: Findings, standing: Standing) -> dict[str, Any]:
     metric, leaders = findings.sweep.metric, {c.run.id: c.run for c in standing.contenders}
     begun = [run for run in {**leaders, **{run.id: run for run in standing.runs}}.values() if run.steps]
     # Values on their way to infinity would flatten the other curves.
-    shown = ([run for run in begun if run.status != "diverged"] or begun)[:_MOST_CURVES]
+    shown = ([run for run in begun if run.status != "diverged"] or begun)[:_MAX_CURVES]
     logs = [(run, seed_curves(findings.folders[run.id])) for run in shown]
     drawn = [
-        (run, one, colour)
+        (run, curve, colour)
         for (run, by_seed), colour in zip(logs, COLOURS, strict=False)
-        if (one := band(run, by_seed, metric))
+        if (curve := band(run, by_seed, metric))
     ]
-    if all(len(one.steps) == 1 for _, one, _ in drawn):  # the ranking shows those points already
+    if all(len(curve.steps) == 1 for _, curve, _ in drawn):  # the ranking shows those points already
         drawn = []
     level = standing.runs[0].data_return_mean if metric == RETURN else None
     losses, unit = {}, " or ".join(sorted({run.unit for run in standing.runs}))
     for run, by_seed in logs[:1]:
         for name in dict.fromkeys(name for curves in by_seed.values() for name in curves):
-            if name.startswith("train/") and (one := band(run, by_seed, name)) and len(one.steps) > 1:
-                losses[name] = curves_chart([(one, COLOURS[0])], run.unit, (2.8, 1.8))
+            if name.startswith("train/") and (curve := band(run, by_seed, name)) and len(curve.steps) > 1:
+                losses[name] = curves_chart([(curve, COLOURS[0])], run.unit, (2.8, 1.8))
     return {
         "curves": curves_chart([entry[1:] for entry in drawn], unit, (5.2, 2.6), level) if drawn else None,
         "unit": unit,
-        "continual": [(run, own) for run in shown if (own := continual(findings.folders[run.id]))],
+        "continual": [(run, results) for run in shown if (results := continual(findings.folders[run.id]))],
         "legend": [(run, colour) for run, _, colour in drawn],
         "level": level,
         "changed": [run for run in standing.runs if run.changes],

@@ -1,12 +1,7 @@
 """The RLlib `Algorithm` that every registered algorithm's class derives from."""
 
-import contextlib
 import dataclasses
-import functools
-import logging
-import os
 import tempfile
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
@@ -19,29 +14,21 @@ from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.env_context import EnvContext
-from ray.tune import PlacementGroupFactory
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
-from rlx import jobs
 from rlx.config.identity import stacked
-from rlx.config.loading import build_config
-from rlx.core.errors import ConfigError, RlxError
-from rlx.core.records import parse
+from rlx.core.errors import ConfigError
 from rlx.core.storage import LocalFolder
-from rlx.data.loading import reopen_dataset
 from rlx.data.units import Units
 from rlx.envs.making import with_time_limit
-from rlx.jobs import AnyLoop
-from rlx.rllib.assignment import Assignment, kept_warnings, save_if_unfinished
+from rlx.jobs.job import AgentLoop
 from rlx.rllib.config import RlxConfig
+from rlx.rllib.driver import Driver, plain_driver
 from rlx.rllib.environment import PlannedEnv, send_tasks
 from rlx.rllib.learner import EngineLearner
-from rlx.rllib.reports import evaluation_report, training_report
-from rlx.training.preparing import announce
-from rlx.training.problem import Problem
-from rlx.training.run_folder import RunFolder, RunRecord
-
-log = logging.getLogger("rlx")
+from rlx.rllib.reports import evaluation_report
+from rlx.runs.opening import open_run
+from rlx.runs.run_folder import RunFolder
 
 
 class RlxAlgorithm(Algorithm):
@@ -52,31 +39,23 @@ class RlxAlgorithm(Algorithm):
         return cls.config_class()
 
     def __init__(
-        self, config: Any = None, env: Any = None, *, saved: dict[str, Any] | None = None, **options: Any
+        self,
+        config: Any = None,
+        env: Any = None,
+        *,
+        saved: dict[str, Any] | None = None,
+        driver: Driver | None = None,
+        **options: Any,
     ) -> None:
-        """`saved` comes from a checkpoint, and spares the algorithm its dataset until it trains."""
-        given = config.get("assignment") if isinstance(config, dict) else None
-        self._assignment = parse(Assignment, given) if given else None
-        if self._assignment:
-            self._assignment.enter()
+        """`saved` comes from a checkpoint, and `driver` from a sweep's trial."""
         config = self._own_copy(config, env)
-        self._make_env = self._env_factory(config)
-        self._restored_run, self._begun, self._report = saved is not None, False, dict[str, Any]()
-        # Tune has moved a trial out of the folder that the user's relative paths start from.
-        home = None if self._assignment else os.environ.get("TUNE_ORIG_WORKING_DIR")
-        with contextlib.chdir(home) if home else contextlib.nullcontext():
-            if saved:
-                self._problem = parse(Problem, saved["problem"])
-                self._engine = build_config(base=saved["config"])
-            elif self._assignment:
-                self._engine, self._problem = config.engine_config(), self._assignment.problem
-            else:
-                self._engine, dataset = jobs.resolve(config.layers())
-                self._problem = jobs.prepare(self._engine, dataset, self._make_env)
-                announce(self._engine, self._problem)
+        self._driver = driver or plain_driver(config, saved, self._env_factory(config))
+        self._engine, self._problem = self._driver.job.config, self._driver.job.problem
+        self._started, self._report = False, dict[str, Any]()
         if config.evaluation_interval and not config.uses_env_runners:
             self._require_rollouts()
 
+        self._engine = self._engine.replace({"tracking.uri": None})  # RLlib's own loggers do the tracking here
         config.input_ = self._engine.data.path or "environment"  # RLlib wants some input, having no EnvRunners
         first = stacked([(self._engine, self._engine.train.seeds[0])])
         config.policy_config = {"config": first.flat(), "units": dataclasses.asdict(self._problem.units)}
@@ -86,8 +65,6 @@ class RlxAlgorithm(Algorithm):
         else:
             config.observation_space, config.action_space = _gymnasium_spaces(self._problem.units)
         super().__init__(config, **options)
-        if self._assignment:
-            self._assignment.enter()
 
     def _own_copy(self, config: Any, env: Any) -> RlxConfig:
         if isinstance(config, dict) and "class" in config:
@@ -124,56 +101,25 @@ class RlxAlgorithm(Algorithm):
             )
 
     @classmethod
-    def default_resource_request(cls, config: Any) -> Any:
-        if isinstance(config, dict) and config.get("assignment"):
-            return PlacementGroupFactory([config["assignment"]["resources"]])
-        return super().default_resource_request(config)
-
-    @classmethod
     def _should_create_evaluation_env_runners(cls, eval_config: RlxConfig) -> bool:
         return eval_config.uses_env_runners
 
     def setup(self, config: RlxConfig) -> None:
         super().setup(config)
-        if not self._assignment:  # a sweep's trial begins in its first iteration, where it can report a failure
-            self._begin()
-
-    def _begin(self) -> None:
-        engine, problem, assignment, make_env = self._engine, self._problem, self._assignment, self._make_env
-        fresh = not self._restored_run
-        dataset = functools.partial(reopen_dataset, engine.data, problem.fingerprint)
-
-        def begin(learner: EngineLearner) -> None:
-            learner.trainer = (
-                assignment.begin(engine)
-                if assignment
-                else jobs.begin(engine, problem, dataset, make_env=make_env, fresh=fresh)
-            )
-
-        self._on_learner(begin)
-        self._begun = True
-        self._on_trainer(lambda _: None)
+        driver = self._driver
+        self._on_learner(lambda learner: setattr(learner, "loop", driver.start()))
+        self._started = True
+        self.with_loop(lambda _: None)  # copies the first weights to the RLModule
 
     def _on_learner(self, action: Callable[[EngineLearner], Any]) -> Any:
         """`action` may be pickled, so it must not hold this algorithm."""
         return next(iter(self.learner_group.foreach_learner(action))).get()
 
-    def _on_trainer(self, action: Callable[[AnyLoop], Any]) -> Any:
-        return self._on_learner(lambda learner: learner.with_trainer(action))
+    def with_loop(self, action: Callable[[AgentLoop], Any]) -> Any:
+        return self._on_learner(lambda learner: learner.with_loop(action))
 
     def training_step(self) -> None:
-        if not self._assignment:
-            updates = self.config.dataset_num_iters_per_learner or self.config.updates_per_iteration
-            self._report = self._on_trainer(functools.partial(_train, updates=updates))
-            return
-        with kept_warnings() as warnings:
-            try:
-                if not self._begun:
-                    self._begin()
-                self._report = self._on_trainer(self._assignment.train_a_while)
-            except RlxError as error:  # trying again would not help
-                self._report, self._begun = {"done": True, "failure": str(error)}, False
-        self._report["warnings"] = warnings
+        self._report = self.with_loop(self._driver.iterate)
 
     def step(self) -> dict[str, Any]:
         result = super().step()
@@ -182,22 +128,16 @@ class RlxAlgorithm(Algorithm):
             result.pop("evaluation", None)  # RLlib would repeat the last scores
         return {**self._report, **result}
 
-    def train(self) -> dict[str, Any]:
-        result = super().train()
-        if self._assignment:  # the driver would keep its 300 keys for every trial
-            result.pop("config", None)
-        return result
-
     def evaluate(self, parallel_train_future: Any = None) -> dict[str, Any]:
         """Score every member, or one policy through RLlib's EnvRunners if the config asks for them."""
         if self.eval_env_runner_group:
             if self._problem.experiences and self._problem.experiences[0].has_tasks:
-                send_tasks(self.eval_env_runner_group, self._on_learner(lambda own: own.trainer.present_tasks()))  # type: ignore[union-attr]
+                send_tasks(self.eval_env_runner_group, self._on_learner(lambda learner: learner.loop.present_tasks()))  # type: ignore[union-attr]
             return super().evaluate(parallel_train_future)
         self._require_rollouts()
         self._call_back("on_evaluate_start")
-        self._on_trainer(lambda trainer: trainer.evaluate())
-        report = self._on_trainer(evaluation_report)
+        self.with_loop(lambda loop: loop.evaluate())
+        report = self.with_loop(evaluation_report)
         self._call_back("on_evaluate_end", evaluation_metrics=report)
         return report
 
@@ -237,10 +177,10 @@ class RlxAlgorithm(Algorithm):
             saved_at = saved
         with tempfile.TemporaryDirectory() as scratch:
             run = RunFolder(LocalFolder(scratch))
-            run.write(RunRecord(uid=uuid.uuid4().hex, config=self._engine.flat(), params={}, problem=self._problem))
-            states = self._on_trainer(lambda t: [(t.status(i, stopped=True), s) for i, s in enumerate(t.snapshot())])
+            open_run(run, self._engine, self._problem)
+            states = self.with_loop(lambda t: [(t.status(i, stopped=True), s) for i, s in enumerate(t.snapshot())])
             for seed, (status, state) in zip(self._engine.train.seeds, states, strict=True):
-                run.member(seed).write(status, state.progress, state.history, state.tensors)
+                run.member(seed).write(status, state.progress, state.history, state.tensors, named=True)
             filesystem.create_dir(f"{saved_at}/rlx")
             pyarrow.fs.copy_files(scratch, f"{saved_at}/rlx", destination_filesystem=filesystem)
         return saved
@@ -266,19 +206,10 @@ class RlxAlgorithm(Algorithm):
         return True
 
     def cleanup(self) -> None:
-        if self._begun:
-            self._begun = False
-            self._on_trainer(save_if_unfinished)
-            self._on_trainer(lambda trainer: trainer.close())
+        if self._started:
+            self._started = False
+            self.with_loop(lambda loop: loop.close())
         super().cleanup()
-
-
-def _train(trainer: AnyLoop, updates: int) -> dict[str, Any]:
-    if trainer.finished:
-        log.warning("Training has ended, so train() made no update. Raise total_train_steps for a longer run.")
-    trainer.run(trainer.step + updates)
-    trainer.summarise()
-    return training_report(trainer)
 
 
 def _absolute(path: Any) -> Any:

@@ -9,11 +9,11 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.offline.offline_data import OfflineData
 
 from rlx.algorithms import registry
+from rlx.config.code import import_named
 from rlx.config.files import dotted
-from rlx.config.loading import build_config, for_actions
+from rlx.config.loading import build_config, for_actions, without_credentials
 from rlx.config.tree import SHORTHANDS, Config
 from rlx.core.errors import ConfigError, suggest
-from rlx.core.imports import load_module
 from rlx.rllib.learner import EngineLearner
 from rlx.rllib.module import PolicyModule
 
@@ -49,7 +49,8 @@ class NoRayData(OfflineData):
 class RlxConfig(AlgorithmConfig):
     algorithm_name: ClassVar[str]
     algorithm_class: ClassVar[Any]
-    imports: ClassVar[tuple[str, ...]] = ()
+    imports: tuple[str, ...] = ()
+    """Where a worker finds a user's algorithm."""
     scripted: ClassVar[tuple[Any, ...]] = ()
     """Engine classes defined in the main script, which a worker cannot import."""
 
@@ -66,8 +67,6 @@ class RlxConfig(AlgorithmConfig):
         self.settings: dict[str, Any] = {}
         self.given: tuple[str, ...] = ()
         """Options passed to `training`, which win over a preset even at their default values."""
-        self.assignment: dict[str, Any] | None = None
-        """Set by `rlx sweep`: the trial's part of the sweep."""
         self.policy_config: dict[str, Any] = {}
         """Set as the algorithm is built: what its RLModule is made from."""
         self._load_code()
@@ -78,11 +77,10 @@ class RlxConfig(AlgorithmConfig):
         for engine in self.scripted:
             registry.register(engine)
         if self.algorithm_name not in registry.names():
-            for module in self.imports:
-                load_module(module, "imports")
+            import_named(self.imports)
 
     def _hyperparameters(self) -> dict[str, Any]:
-        """Their defaults. Those that a shorthand sets, or that depend on the form, are None until they are given."""
+        """Each hyperparameter's default, or None if a shorthand sets it or it depends on the form."""
         each = [dataclasses.asdict(form.Params()) for form in registry.forms(self.algorithm_name).values()]
         usual = {
             name: default
@@ -95,14 +93,14 @@ class RlxConfig(AlgorithmConfig):
         """RLlib's arguments, the algorithm's hyperparameters, and `seeds`, `total_train_steps`,
         `update_rate`, `updates_per_iteration` and `settings` (any keys of rlx's config tree)."""
         self.settings = {**self.settings, **dict(dotted(options.pop("settings", {})))}
-        own = (*self._hyperparameters(), "seeds", "total_train_steps", "update_rate", "updates_per_iteration")
-        for name in own:
+        rlx_options = (*self._hyperparameters(), "seeds", "total_train_steps", "update_rate", "updates_per_iteration")
+        for name in rlx_options:
             if name in options:
                 self.given = (*self.given, name) if options[name] is not None else self.given
                 setattr(self, name, options.pop(name))
         for name in options:
             if not hasattr(self, name):
-                raise ConfigError(f"Unknown option {name}. {suggest(name, [*own, 'lr', 'gamma'])}")
+                raise ConfigError(f"Unknown option {name}. {suggest(name, [*rlx_options, 'lr', 'gamma'])}")
         return super().training(**options)
 
     def update_from_dict(self, config_dict: dict[str, Any]) -> Self:
@@ -113,6 +111,8 @@ class RlxConfig(AlgorithmConfig):
                 self.training(settings={key: value})
             elif key == "settings":
                 self.training(settings=value)
+            elif key == "assignment" and value is None:  # in checkpoints of format 1
+                continue
             elif hasattr(self, self._translate_special_keys(key, warn_deprecated=False)) or key.startswith("__"):
                 plain[key] = value
             else:
@@ -123,11 +123,15 @@ class RlxConfig(AlgorithmConfig):
         if key == "input_":  # RLlib takes a Path for "not offline"
             value = value[0] if isinstance(value, list) and len(value) == 1 else value
             value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        if key == "settings":  # RLlib pickles and logs every attribute
+            value = without_credentials(dict(dotted(value)))
+        elif key in ("input_", "env_config"):
+            without_credentials({key: value})
         super().__setattr__(key, value)
 
     def engine_config(self, discrete: bool | None = None) -> Config:
         form = {} if discrete is None else for_actions(discrete)
-        return build_config(*self.layers(), form, base=self.assignment and self.assignment["config"])
+        return build_config(*self.layers(), form)
 
     def layers(self) -> list[dict[str, Any]]:
         """`settings`, and over them every attribute that differs from its default."""
@@ -153,7 +157,7 @@ class RlxConfig(AlgorithmConfig):
             changed["env.external.env_kwargs"] = dict(self.env_config) or self.settings.get(
                 "env.external.env_kwargs", {}
             )
-        imports = {"imports": self.imports} if self.imports and not self.assignment else {}
+        imports = {"imports": self.imports} if self.imports else {}
         return [imports, self.settings, changed, {"model.model_name": self.algorithm_name}]
 
     def validate(self) -> None:

@@ -1,4 +1,4 @@
-"""A thin Learner that holds the engine's `Trainer`."""
+"""A thin Learner that holds the engine's loop."""
 
 import dataclasses
 from collections.abc import Callable
@@ -11,14 +11,14 @@ from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from rlx.core.errors import ConfigError
 from rlx.core.records import parse
 from rlx.data.units import Units
-from rlx.jobs import AnyLoop
-from rlx.training.checkpoints import MemberState, Progress
+from rlx.jobs.job import AgentLoop
+from rlx.runs.checkpoints import MemberState, Progress
 
 _ENGINE, _UNITS = "engine", "engine_units"
 
 
 class EngineLearner(TorchLearner):
-    trainer: AnyLoop | None = None
+    loop: AgentLoop | None = None
 
     def configure_optimizers(self) -> None:
         """The engine has its own."""
@@ -26,33 +26,33 @@ class EngineLearner(TorchLearner):
     def compute_loss_for_module(self, **_: Any) -> Any:
         raise NotImplementedError("The engine computes the losses. Call the algorithm's train().")
 
-    def with_trainer(self, action: Callable[[AnyLoop], Any]) -> Any:
+    def with_loop(self, action: Callable[[AgentLoop], Any]) -> Any:
         """Do something that may change the weights, and pass them on to the RLModule."""
-        assert self.trainer
-        outcome = action(self.trainer)
-        seeds, diverged_at = self.trainer.members.seeds, self.trainer.diverged_at
+        assert self.loop
+        outcome = action(self.loop)
+        seeds, diverged_at = self.loop.members.seeds, self.loop.diverged_at
         member = min(range(len(seeds)), key=lambda index: (diverged_at[index] is not None, seeds[index]))
-        self.module[DEFAULT_MODULE_ID].copy_member(self.trainer.policy, member)
+        self.module[DEFAULT_MODULE_ID].copy_member(self.loop.policy, member)
         return outcome
 
     def get_state(self, components: Any = None, *, not_components: Any = None, **options: Any) -> dict[str, Any]:
         state = super().get_state(components, not_components=not_components, **options)
-        if self.trainer and self._check_component(_ENGINE, components, not_components):
-            state[_UNITS] = dataclasses.asdict(self.trainer.problem.units)
+        if self.loop and self._check_component(_ENGINE, components, not_components):
+            state[_UNITS] = dataclasses.asdict(self.loop.problem.units)
             state[_ENGINE] = [
                 {
                     "progress": dataclasses.asdict(member.progress),
                     "history": member.history,
                     "tensors": {key: tensor.numpy() for key, tensor in member.tensors.items()},
                 }
-                for member in self.trainer.snapshot()
+                for member in self.loop.snapshot()
             ]
         return state
 
     def set_state(self, state: dict[str, Any]) -> None:
-        if self.trainer and _ENGINE in state:
-            same_units = self.trainer.problem.units.agrees_with(parse(Units, state[_UNITS]))
-            if not same_units or len(state[_ENGINE]) != len(self.trainer.members):
+        if self.loop and _ENGINE in state:
+            same_units = self.loop.problem.units.agrees_with(parse(Units, state[_UNITS]))
+            if not same_units or len(state[_ENGINE]) != len(self.loop.members):
                 raise ConfigError(
                     "This state was trained with other scalers, or another number of seeds. To train on from it "
                     "with new data, give its checkpoint as settings={'train.start_from': ...}."
@@ -67,4 +67,4 @@ class EngineLearner(TorchLearner):
                 )
                 for member in state[_ENGINE]
             ]
-            self.with_trainer(lambda trainer: trainer.restore(members))
+            self.with_loop(lambda loop: loop.restore(members))

@@ -7,10 +7,10 @@ import torch
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
+from rlx.config.loading import build_config
 from rlx.core.records import parse
 from rlx.data.units import Units
 from rlx.evaluation.policies import PHASE, StackPolicy, TrainedPolicy
-from rlx.training.saved import policy_config
 from rlx.training.stack import build_stack
 
 
@@ -18,9 +18,9 @@ class PolicyModule(TorchRLModule):
     """Takes observations and gives deterministic `actions`, both in the data's own units."""
 
     def setup(self) -> None:
-        config = policy_config(self.model_config["config"])
+        config = build_config(base=self.model_config["config"])
         self._stack = build_stack(config, parse(Units, self.model_config["units"]), torch.device("cpu"))
-        self._policy = TrainedPolicy(self._stack, config.train.seeds[0])
+        self._policy = TrainedPolicy(self._stack, config.train.seeds[0], guarded=False)  # EnvRunners call it
         for key, tensor in _acting_state(self._stack).items():
             self.register_parameter(re.sub("[./]", "_", key), torch.nn.Parameter(tensor, requires_grad=False))
 
@@ -44,5 +44,5 @@ class PolicyModule(TorchRLModule):
 
 def _acting_state(stack: StackPolicy) -> dict[str, torch.Tensor]:
     needed = tuple(f"{name}." for name in stack.algorithm.acts_with) or ""
-    own = {key: value for key, value in stack.algorithm.state().items() if f"{key}.".startswith(needed)}
-    return own | (stack.carried_state() if stack.algorithm.plans else {})
+    state = {key: value for key, value in stack.algorithm.state().items() if f"{key}.".startswith(needed)}
+    return state | (stack.carried_state() if stack.algorithm.plans else {})

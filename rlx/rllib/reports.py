@@ -1,28 +1,28 @@
-"""A trainer's state as RLlib's result dictionaries."""
+"""A loop's state as RLlib's result dictionaries."""
 
 import statistics
 from typing import Any
 
 from ray.rllib.core import DEFAULT_MODULE_ID
 
-from rlx.jobs import AnyLoop
+from rlx.jobs.job import AgentLoop
 
 
-def _means(trainer: AnyLoop, prefix: str) -> dict[str, float]:
+def _means(loop: AgentLoop, prefix: str) -> dict[str, float]:
     """What was logged at this very step, averaged over members. A member that diverged makes it NaN."""
-    rows = [trainer.row(member) for member in range(len(trainer.members))]
+    rows = [loop.row(member) for member in range(len(loop.members))]
     names = dict.fromkeys(name for row in rows for name in row if name.startswith(prefix))
     values = {name: [float("nan") if row.get(name) is None else row[name] for row in rows] for name in names}
     return {name.removeprefix(prefix): statistics.fmean(numbers) for name, numbers in values.items()}
 
 
-def evaluation_report(trainer: AnyLoop) -> dict[str, Any]:
+def evaluation_report(loop: AgentLoop) -> dict[str, Any]:
     """Empty unless the members were scored at this step, so a score is never reported stale."""
-    means = _means(trainer, "eval/")
+    means = _means(loop, "eval/")
     if "return_mean" not in means:
         return means
-    members = range(len(trainer.members))
-    returns = [value for member in members for value in trainer.progress(member).returns]
+    members = range(len(loop.members))
+    returns = [value for member in members for value in loop.progress(member).returns]
     return {
         **means,
         "env_runners": {
@@ -34,26 +34,24 @@ def evaluation_report(trainer: AnyLoop) -> dict[str, Any]:
         },
         "members": [
             {
-                "seed": trainer.members.seeds[member],
-                "return_mean": trainer.row(member).get("eval/return_mean"),
+                "seed": loop.members.seeds[member],
+                "return_mean": loop.row(member).get("eval/return_mean"),
             }
             for member in members
         ],
     }
 
 
-def training_report(trainer: AnyLoop) -> dict[str, Any]:
-    trained = trainer.step * trainer.config.train.batch_size * len(trainer.members)
+def training_report(loop: AgentLoop) -> dict[str, Any]:
+    trained = loop.step * loop.config.train.batch_size * len(loop.members)
     report = {
-        "step": trainer.step,
-        "done": trainer.finished,
+        "step": loop.step,
+        "done": loop.finished,
         "learners": {
-            DEFAULT_MODULE_ID: _means(trainer, "train/"),
+            DEFAULT_MODULE_ID: _means(loop, "train/"),
             "__all_modules__": {"num_env_steps_trained_lifetime": trained},
         },
-        "members": [
-            {"seed": seed, "status": trainer.status(index)} for index, seed in enumerate(trainer.members.seeds)
-        ],
+        "members": [{"seed": seed, "status": loop.status(index)} for index, seed in enumerate(loop.members.seeds)],
     }
-    evaluation = evaluation_report(trainer)
+    evaluation = evaluation_report(loop)
     return {**report, "evaluation": evaluation} if evaluation else report

@@ -41,7 +41,7 @@ def with_tasks(
         raise ConfigError("with_tasks needs at least one task.")
     kwargs, function = dict(config.env_config), tasks if callable(tasks) else None
     limit = kwargs.pop("max_episode_steps", None)
-    plan = EnvPlan(id=config.env, kwargs=kwargs, max_episode_steps=limit, task={}, observe_task=observe_task)
+    plan = EnvPlan.named(config.env, kwargs=kwargs, max_episode_steps=limit, task={}, observe_task=observe_task)
     settings = build_config({"online.tasks": "given" if function else tasks, "eval.seed": config.seed or 0})
 
     def make() -> Schedule:

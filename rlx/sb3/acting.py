@@ -11,24 +11,21 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from rlx.algorithms.base import Setup
-from rlx.algorithms.sb3 import SB3Params
-from rlx.sb3.arguments import check, for_policy, parameters
-from rlx.sb3.building import build_model
-from rlx.sb3.naming import algorithm_class
-from rlx.sb3.randomness import undisturbed
+from rlx.sb3.arguments import algorithm_class, check, for_policy, parameters
+from rlx.sb3.building import build_model, undisturbed
 from rlx.sb3.saving import policy_state
 
 _LEAST_BUFFER = {"buffer_size": 1, "optimize_memory_usage": False}
 
 
 def bare_policy(algorithm: type, arguments: Mapping[str, Any], size: int, actions: Any, device: torch.device) -> Any:
-    """For observations of this size, whose bounds a run does not keep."""
+    """An untrained SB3 policy for observations of this size, whose bounds a run does not keep."""
     least = {name: value for name, value in _LEAST_BUFFER.items() if name in parameters(algorithm)}
-    own = for_policy(check(algorithm, arguments)) | least
+    needed = for_policy(check(algorithm, arguments)) | least
     observations = gymnasium.spaces.Box(-np.inf, np.inf, (size,))
     with undisturbed(device), warnings.catch_warnings(action="ignore"):  # SB3's are about training
         # With two environments, PPO takes any n_steps.
-        policy = build_model(algorithm, own, observations, actions, num_envs=2, seed=0, device=device).policy
+        policy = build_model(algorithm, needed, observations, actions, num_envs=2, seed=0, device=device).policy
     policy.set_training_mode(False)
     return policy.requires_grad_(False)
 
@@ -36,14 +33,14 @@ def bare_policy(algorithm: type, arguments: Mapping[str, Any], size: int, action
 class Actors:
     """A policy for each member. Their tensors are views of one stack, as an `Algorithm`'s state must be."""
 
-    def __init__(self, params: SB3Params, setup: Setup) -> None:
+    def __init__(self, name: str, arguments: Mapping[str, Any], setup: Setup) -> None:
         assert setup.units
         low, high, device = np.array(setup.units.action_low), np.array(setup.units.action_high), setup.members.device
         self._discrete = setup.units.spaces.discrete
         spaces = gymnasium.spaces
         actions = spaces.Discrete(setup.action_size) if self._discrete else spaces.Box(low, high, dtype=np.float64)
-        algorithm, size = algorithm_class(params.algorithm), setup.observation_size
-        self._policies = [bare_policy(algorithm, params.arguments, size, actions, device) for _ in setup.members.seeds]
+        algorithm, size = algorithm_class(name), setup.observation_size
+        self._policies = [bare_policy(algorithm, arguments, size, actions, device) for _ in setup.members.seeds]
         self.state = {
             k: v.repeat_interleave(len(self._policies), 0) for k, v in policy_state(self._policies[0]).items()
         }
@@ -59,8 +56,8 @@ class Actors:
         # A distribution's checks branch on values, which ONNX cannot trace.
         checks, Distribution._validate_args = Distribution._validate_args, False
         try:
-            pairs = enumerate(self._policies)
-            actions = torch.stack([own._predict(observations[member].T, deterministic=True) for member, own in pairs])
+            pairs = [(policy, observations[member].T) for member, policy in enumerate(self._policies)]
+            actions = torch.stack([policy._predict(rows, deterministic=True) for policy, rows in pairs])
         finally:
             Distribution._validate_args = checks
         if self._discrete:

@@ -1,4 +1,4 @@
-"""An SB3 class's arguments: checked, and to and from the plain data that a config holds."""
+"""An SB3 class and its arguments: checked, and to and from the names and plain data that a config holds."""
 
 import copy
 import functools
@@ -10,12 +10,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.noise import ActionNoise, NormalActionNoise, OrnsteinUhlenbeckActionNoise
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.utils import LinearSchedule
 
 from rlx.config.values import checked, plain_value
 from rlx.core.errors import ConfigError, suggest
-from rlx.sb3.naming import find, name_of
+from rlx.core.imports import load_module
 
 _TAKEN = {
     "env": "Name the environment with env.external.env_name",
@@ -26,29 +29,29 @@ _TAKEN = {
     "monitor_wrapper": "rlx keeps the episodes' statistics",
     "_init_setup_model": "rlx builds the model",
 }
-_MADE: dict[str, Any] = {
-    kind.__name__: kind for kind in (NormalActionNoise, OrnsteinUhlenbeckActionNoise, LinearSchedule)
-}
+_MADE: dict[str, Any] = {cls.__name__: cls for cls in (NormalActionNoise, OrnsteinUhlenbeckActionNoise, LinearSchedule)}
 """What `{class: NAME, ...}` may make. A run's folder must not be able to name just any call."""
 _POLICY = ("policy", "policy_kwargs")
 _POLICY_PARTS = (torch.nn.Module, torch.optim.Optimizer)
 _SCALARS = (bool, int, float, type(None))
 _KEY = "hp.arguments."
+_ALGORITHMS = {algorithm.__name__: algorithm for algorithm in (PPO, A2C, SAC, TD3, DDPG, DQN)}
+_FAMILIES = (OnPolicyAlgorithm, OffPolicyAlgorithm)
 
 
 def parameters(algorithm: type) -> dict[str, Any]:
-    """Each one's annotation, with those that `**kwargs` passes on."""
+    """The annotation of each of the constructor's parameters, including any that `**kwargs` passes on."""
     found: dict[str, Any] = {}
     for owner in (owner for owner in algorithm.__mro__[:-1] if "__init__" in vars(owner)):
-        _, *own = inspect.signature(vars(owner)["__init__"]).parameters.values()
-        found = {p.name: p.annotation for p in own if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)} | found
-        if not any(p.kind is p.VAR_KEYWORD for p in own):
+        _, *declared = inspect.signature(vars(owner)["__init__"]).parameters.values()
+        found = {p.name: p.annotation for p in declared if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)} | found
+        if not any(p.kind is p.VAR_KEYWORD for p in declared):
             break
     return found
 
 
 def check(algorithm: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """With each number in its parameter's type. SB3 itself would meet a wrong one only in mid-run."""
+    """The arguments, with each number in its parameter's type. SB3 itself would meet a wrong one only in mid-run."""
     known, found = parameters(algorithm), dict(arguments)
     for name, value in arguments.items():
         if name in _TAKEN:
@@ -95,12 +98,12 @@ def _describe(value: Any) -> str:
 
 
 def for_policy(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a config's that are enough to act: no schedule, noise or buffer of the user's is loaded."""
+    """The arguments that are enough to act: no schedule, noise or buffer of the user's is loaded."""
     return {name: value for name, value in arguments.items() if name in _POLICY or _is_plain(value)}
 
 
 def to_objects(arguments: Mapping[str, Any], action_shape: tuple[int, ...]) -> dict[str, Any]:
-    """As SB3 takes them. They are copies, because it changes what it is given."""
+    """The arguments as SB3 takes them. They are copies, because SB3 changes what it is given."""
 
     def made(key: str, value: Any, of_policy: bool) -> Any:
         if isinstance(value, Mapping) and "class" in value and not of_policy:
@@ -120,16 +123,18 @@ def to_objects(arguments: Mapping[str, Any], action_shape: tuple[int, ...]) -> d
 
 
 def _instance(key: str, given: Mapping[str, Any], action_shape: tuple[int, ...]) -> Any:
-    own = dict(given)
-    if (kind := _MADE.get(str(own.pop("class")))) is None:
+    arguments = dict(given)
+    if (cls := _MADE.get(str(arguments.pop("class")))) is None:
         raise ConfigError(f"{key}.class is {given['class']}, but must be one of {', '.join(_MADE)}.")
     try:
-        if kind is LinearSchedule:
-            return kind(**{"end_fraction": 1.0, **{name: float(value) for name, value in own.items()}})
-        own = {"mean": 0, **own}
-        return kind(**own | {k: np.full(action_shape, own[k], float) for k in own.keys() & {"mean", "sigma"}})
+        if cls is LinearSchedule:
+            return cls(**{"end_fraction": 1.0, **{name: float(value) for name, value in arguments.items()}})
+        arguments = {"mean": 0, **arguments}
+        return cls(
+            **arguments | {k: np.full(action_shape, arguments[k], float) for k in arguments.keys() & {"mean", "sigma"}}
+        )
     except (TypeError, ValueError) as error:
-        raise ConfigError(f"{key} does not make a {kind.__name__}: {error}.") from error
+        raise ConfigError(f"{key} does not make a {cls.__name__}: {error}.") from error
 
 
 def _policy_part(key: str, value: Any) -> type:
@@ -146,3 +151,48 @@ def _is_plain(value: Any) -> bool:
     if isinstance(value, list):
         return all(map(_is_plain, value))
     return isinstance(value, (*_SCALARS, str)) and not _is_reference(value)
+
+
+def find(key: str, name: str) -> Any:
+    """What `module:name` stands for."""
+    module, _, path = name.rpartition(":")
+    if module.endswith(".py"):
+        raise ConfigError(f"{key} is {name}, but must be module:name. List the module's file under `imports`.")
+    try:
+        return functools.reduce(getattr, path.split("."), load_module(module, key))
+    except AttributeError as error:
+        raise ConfigError(f"{key} is {name}, but {module} has no {path}.") from error
+
+
+def name_of(key: str, cls: type) -> str:
+    if "<locals>" in cls.__qualname__:
+        raise ConfigError(
+            f"{key} is {cls.__name__}, which rlx could not find again to load the policy. "
+            "Define it at the top level of a module."
+        )
+    return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def algorithm_name(algorithm: type) -> str:
+    return algorithm.__name__ if algorithm in _ALGORITHMS.values() else name_of("hp.algorithm", algorithm)
+
+
+def algorithm_class(given: str | type) -> Any:
+    """The SB3 class with this name, if rlx's loop can drive it."""
+    found: Any = given
+    if isinstance(given, str):
+        found = find("hp.algorithm", given) if ":" in given else _ALGORITHMS.get(given.upper())
+        if found is None:
+            raise ConfigError(
+                f"Stable-Baselines3 has no algorithm {given!r}. {suggest(given, _ALGORITHMS)} "
+                f"hp.algorithm is one of {', '.join(_ALGORITHMS)}, or module:Class."
+            )
+    if not (isinstance(found, type) and issubclass(found, _FAMILIES)):
+        raise ConfigError(f"{given} is not an on-policy or off-policy algorithm class of Stable-Baselines3's.")
+    inherited = [family.collect_rollouts for family in _FAMILIES]
+    methods = [] if found.collect_rollouts in inherited else ["collect_rollouts"]
+    # In these packages an algorithm's `learn` only gives the log a name.
+    methods += [] if found.learn.__module__.startswith(("stable_baselines3.", "sb3_contrib.")) else ["learn"]
+    if methods:
+        raise ConfigError(f"{found.__name__} has its own {methods[0]}, which would never run: rlx's loop replaces it.")
+    return found

@@ -1,7 +1,9 @@
-"""Making an SB3 model for an environment that it never steps."""
+"""Making an SB3 model, with a state of its own in the global generators of Python, NumPy and torch."""
 
+import contextlib
 import copy
-from collections.abc import Mapping
+import random
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium
@@ -33,7 +35,7 @@ def build_model(
     seed: int | None,
     device: torch.device,
 ) -> Any:
-    """It draws from the global generators, and seeds them. Its discrete actions count from 0."""
+    """A model for an environment that it never steps. It seeds the global generators, and counts actions from 0."""
     discrete = isinstance(actions, gymnasium.spaces.Discrete)
     actions = gymnasium.spaces.Discrete(actions.n) if discrete else copy.deepcopy(actions)  # type: ignore[attr-defined]
     given = {"policy": "MlpPolicy", **to_objects(check(algorithm, arguments), actions.shape or ())}
@@ -51,3 +53,41 @@ def build_model(
             ) from error
         reason = " ".join(str(error).split()).rstrip(".")
         raise ConfigError(f"{algorithm.__name__} cannot be built from these arguments: {reason}.") from error
+
+
+def _get(device: torch.device) -> tuple[Any, ...]:
+    on_gpu = torch.cuda.get_rng_state(device) if device.type == "cuda" else None
+    return random.getstate(), np.random.get_state(), torch.get_rng_state(), on_gpu
+
+
+def _set(device: torch.device, state: tuple[Any, ...]) -> None:
+    random.setstate(state[0])
+    np.random.set_state(state[1])
+    torch.set_rng_state(state[2])
+    if device.type == "cuda":
+        torch.cuda.set_rng_state(state[3], device)
+
+
+@contextlib.contextmanager
+def undisturbed(device: torch.device) -> Iterator[None]:
+    """Whatever is drawn or seeded within, the generators go on afterwards from where they were."""
+    before = _get(device)
+    try:
+        yield
+    finally:
+        _set(device, before)
+
+
+class Generators:
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._state = device, _get(device)
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Go on from where the last use ended."""
+        with undisturbed(self._device):
+            _set(self._device, self._state)
+            try:
+                yield
+            finally:
+                self._state = _get(self._device)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from rlx.core.errors import ConfigError
 from rlx.envs.rollout import TransitionBatch
-from rlx.online.strategy import Context
+from rlx.online.interfaces import Context
 from rlx.sb3 import saving
 from rlx.sb3.strategy import SB3Strategy
 
@@ -22,7 +22,7 @@ log = logging.getLogger("rlx")
 class OffPolicy(SB3Strategy):
     """SAC, TD3, DDPG, DQN or a class like them, with its arguments: `OffPolicy(SAC, batch_size=128)`."""
 
-    _family = OffPolicyAlgorithm
+    family = OffPolicyAlgorithm
 
     def build(self, context: Context) -> None:
         super().build(context)
@@ -32,7 +32,7 @@ class OffPolicy(SB3Strategy):
             raise ConfigError("train_freq and batch_size must be at least 1, and gradient_steps must not be 0.")
         if model.train_freq.unit == TrainFrequencyUnit.EPISODE and context.num_envs > 1:
             raise ConfigError("A train_freq in episodes needs online.num_envs=1.")
-        budgets = [own.budget.value for own in context.experiences if own.budget.unit == "steps"]
+        budgets = [experience.budget.value for experience in context.experiences if experience.budget.unit == "steps"]
         if budgets and min(budgets) <= model.learning_starts:
             log.warning(
                 f"A budget of {min(budgets):,} steps ends within learning_starts, so nothing may be learned in it."

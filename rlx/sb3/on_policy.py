@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rlx.core.errors import ConfigError
 from rlx.envs.rollout import TransitionBatch
-from rlx.online.strategy import Context
+from rlx.online.interfaces import Context
 from rlx.sb3 import saving
 from rlx.sb3.strategy import SB3Strategy
 
@@ -18,7 +18,7 @@ from rlx.sb3.strategy import SB3Strategy
 class OnPolicy(SB3Strategy):
     """PPO, A2C or a class like them, with its arguments: `OnPolicy(PPO, n_steps=64)`."""
 
-    _family = OnPolicyAlgorithm
+    family = OnPolicyAlgorithm
 
     def build(self, context: Context) -> None:
         super().build(context)

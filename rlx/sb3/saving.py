@@ -20,7 +20,7 @@ def policy_state(policy: Any) -> dict[str, Tensor]:
 
 
 def parts(model: Any) -> dict[str, Any]:
-    """The optimisers, modules and tensors that it says it has besides its policy."""
+    """The model's optimisers, modules and tensors, besides its policy."""
     names = [name for group in model._get_torch_save_params() for name in group if name != "policy"]
     return {name: operator.attrgetter(name)(model) for name in names}
 
@@ -46,14 +46,14 @@ def unpack(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Any]:
 
 
 def model_state(model: Any) -> dict[str, Tensor]:
-    """Its counters are the numbers that it holds and that are not its arguments."""
+    """The model's state. Its counters are the numeric attributes that are not its arguments."""
     skipped = {*parameters(type(model)), "start_time", "_num_timesteps_at_start"}
     counters = {k: v for k, v in vars(model).items() if isinstance(v, int | float) and k not in skipped}
     state = policy_state(model.policy) | pack("counters", counters)
     for name, part in parts(model).items():
         if isinstance(part, torch.optim.Optimizer):
             by_weight = part.state_dict()["state"].items()
-            state |= pack(name, {f"{index}.{key}": v for index, own in by_weight for key, v in own.items()})
+            state |= pack(name, {f"{index}.{key}": v for index, moments in by_weight for key, v in moments.items()})
         else:
             state |= pack(name, part.state_dict() if isinstance(part, torch.nn.Module) else {"value": part})
     return state
@@ -68,8 +68,8 @@ def load_model(model: Any, state: Mapping[str, Tensor]) -> None:
         if isinstance(part, torch.optim.Optimizer):
             by_weight: dict[int, dict[str, Any]] = {}
             for key, value in saved.items():
-                index, _, own = key.partition(".")
-                by_weight.setdefault(int(index), {})[own] = value
+                index, _, moment = key.partition(".")
+                by_weight.setdefault(int(index), {})[moment] = value
             part.load_state_dict({**part.state_dict(), "state": by_weight})
         elif isinstance(part, torch.nn.Module):
             part.load_state_dict(saved)
@@ -78,7 +78,7 @@ def load_model(model: Any, state: Mapping[str, Tensor]) -> None:
 
 
 def buffer_state(buffer: Any, rows: int) -> dict[str, Tensor]:
-    """Of its arrays that have a row for each step, only the first rows."""
+    """The buffer's state. Arrays with a row for each step are cut to their first `rows`."""
     arrays = {
         name: value[:rows] if value.shape[:2] == (buffer.buffer_size, buffer.n_envs) else value
         for name, value in vars(buffer).items()

@@ -1,6 +1,8 @@
 """What the two strategies share: the model, its random state, its logs and its checkpoint."""
 
 import contextlib
+import math
+import numbers
 import time
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
@@ -8,36 +10,33 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.logger import KVWriter, Logger
 from torch import Tensor
 
 from rlx.core.errors import ConfigError
 from rlx.core.streams import stream
 from rlx.envs.rollout import TransitionBatch
-from rlx.online.strategy import Context, Experience, Strategy
+from rlx.online.interfaces import Context, Experience, Strategy
 from rlx.sb3 import saving
 from rlx.sb3.acting import bare_policy
-from rlx.sb3.arguments import check, to_plain
-from rlx.sb3.building import build_model
-from rlx.sb3.logs import Logs
-from rlx.sb3.naming import algorithm_class, algorithm_name
-from rlx.sb3.randomness import Generators, undisturbed
+from rlx.sb3.arguments import algorithm_class, algorithm_name, check, to_plain
+from rlx.sb3.building import Generators, build_model, undisturbed
 
 
 class SB3Strategy(Strategy):
-    """It takes the place of `learn` and `collect_rollouts`, and draws the same random numbers in the same order."""
+    """Replaces SB3's `learn` and `collect_rollouts`, and draws the same random numbers in the same order."""
 
     refused_hooks: ClassVar[Mapping[str, str]] = {
         "edit_gradient": "Stable-Baselines3 computes the loss and steps the optimiser itself, so no plugin can edit it",
         "edit_batch": "Stable-Baselines3 draws its batches itself, so no plugin can edit them",
     }
     reusable = True
-    _family: ClassVar[type]
+    family: ClassVar[type]
 
     def __init__(self, algorithm: type | str, /, **arguments: Any) -> None:
         self._algorithm = algorithm_class(algorithm)
-        if not issubclass(self._algorithm, self._family):
-            other = "OffPolicy" if self._family.__name__.startswith("On") else "OnPolicy"
+        if not issubclass(self._algorithm, self.family):
+            other = "OffPolicy" if self.family.__name__.startswith("On") else "OnPolicy"
             raise ConfigError(f"{self._algorithm.__name__} is of the other family. Use rlx.sb3.{other}.")
         self._arguments = check(self._algorithm, arguments)
         self._plain = to_plain(arguments)
@@ -74,7 +73,7 @@ class SB3Strategy(Strategy):
         loaded = bare_policy(self._algorithm, self._plain, size, model.action_space, self._device)
         loaded.load_state_dict(model.policy.state_dict())
         with undisturbed(self._device), contextlib.suppress(ValueError):
-            if np.array_equal(*(own.predict(rows, deterministic=True)[0] for own in (model.policy, loaded))):
+            if np.array_equal(*(policy.predict(rows, deterministic=True)[0] for policy in (model.policy, loaded))):
                 return
         raise ConfigError(
             "This policy would act otherwise when it is loaded, because it depends on more than its arguments and its "
@@ -100,7 +99,7 @@ class SB3Strategy(Strategy):
 
     @abstractmethod
     def _cut_episodes(self) -> None:
-        """End those that the checkpoint was saved within, as a time limit would."""
+        """End the episodes that were under way at the checkpoint, as a time limit would."""
 
     def choose_actions(self, observations: np.ndarray) -> np.ndarray:
         space = self._context.action_space
@@ -119,7 +118,7 @@ class SB3Strategy(Strategy):
         return self.model.predict(observations, deterministic=True)[0]
 
     def _redraw_noise(self, owner: Any) -> None:
-        """gSDE's. At a rollout's start SB3 may draw it twice."""
+        """Resample gSDE's noise. At a rollout's start SB3 may draw it twice."""
         model, steps = self.model, self._counts["rollout_steps"]
         if model.use_sde and (steps == 0 or self._resumed):
             owner.reset_noise(model.n_envs)
@@ -157,7 +156,7 @@ class SB3Strategy(Strategy):
             self._diverged = True
 
     def finite(self) -> list[bool]:
-        return [not self._diverged and all(bool(own.isfinite().all()) for own in self.model.policy.parameters())]
+        return [not self._diverged and all(bool(weight.isfinite().all()) for weight in self.model.policy.parameters())]
 
     def reset_optimizer(self) -> None:
         for part in saving.parts(self.model).values():
@@ -180,3 +179,20 @@ class SB3Strategy(Strategy):
         if self._resumed:  # or it would draw the first steps' numbers again
             with self._generators.in_use():
                 model.set_random_seed(int(stream(self._context.seed, "sb3", model.num_timesteps).integers(2**31)))
+
+
+class Logs(KVWriter):
+    """SB3's logs as rlx's metrics: the latest value of each, as SB3's own logger keeps."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, float] = {}
+
+    def write(self, key_values: dict[str, Any], key_excluded: dict[str, Any], step: int = 0) -> None:
+        for key, value in key_values.items():
+            # A metric that is not finite would mark the run as diverged, and a sound explained_variance may be NaN.
+            if isinstance(value, numbers.Real) and math.isfinite(value):
+                self._latest[key.removeprefix("train/")] = float(value)
+
+    def take(self) -> dict[str, float]:
+        taken, self._latest = self._latest, {}
+        return taken

@@ -6,27 +6,44 @@ one line of JSON on standard output.
 """
 
 import contextlib
+import gc
+import importlib
 import json
 import os
 import sys
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import filelock
 
-from rlx.core.records import digest, parse, without_password
+from rlx.core.credentials import Address, redact
+from rlx.core.records import digest, parse
 from rlx.core.storage import Folder, open_folder
 from rlx.tracking.target import Target
 
 _PAUSE_SECONDS = 10
 
 
-def _mirror(sink: str, folder: Folder, target: Target) -> Any:
+@contextlib.contextmanager
+def _without_torch() -> Iterator[None]:
+    """tensorboardX imports torch if it can, which takes seconds."""
+    hidden = sys.modules.setdefault("torch", None) is None  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if hidden:
+            del sys.modules["torch"]
+
+
+def _mirror(sink: str, folder: Folder, target: Target, uri: str) -> Any:
     if sink == "TensorBoard":
-        from rlx.tracking.tensorboard_mirror import TensorBoardMirror
+        with _without_torch():
+            from rlx.tracking.tensorboard_mirror import TensorBoardMirror
 
         return TensorBoardMirror(folder)
     if sink == "wandb" and target.wandb:
@@ -35,26 +52,39 @@ def _mirror(sink: str, folder: Folder, target: Target) -> Any:
         return WandbMirror(folder, target.wandb)
     from rlx.tracking.mlflow_mirror import MlflowMirror
 
-    return MlflowMirror(folder, target)
+    return MlflowMirror(folder, target, uri)
 
 
-def _sync(mirrors: dict[str, Any], folder: Folder, target: Target, active: bool) -> dict[str, str | None]:
+def _sync(mirrors: dict[str, Any], folder: Folder, target: Target, uri: str, active: bool) -> dict[str, str | None]:
     """One sink's failure does not hold up the others. Its next attempt starts afresh."""
     outcome, errors = {}, []
     for sink in mirrors:
         try:
-            mirrors[sink] = mirrors[sink] or _mirror(sink, folder, target)
+            mirrors[sink] = mirrors[sink] or _mirror(sink, folder, target, uri)
             outcome.update(mirrors[sink].sync(active=active))
         except Exception as error:
             mirrors[sink] = None
-            errors.append(f"{sink}: {without_password(' '.join(str(error).split()))[:200]}")
+            errors.append(f"{sink}: {_without_secrets(str(error), uri)[:200]}")
     return {**outcome, "error": "; ".join(errors) or None}
 
 
+def _without_secrets(message: str, uri: str) -> str:
+    """A library's error may quote a password anywhere, and a server's may echo it."""
+    address = Address.parse(uri)
+    secrets = [os.environ.get(f"MLFLOW_TRACKING_{name}", "") for name in ("PASSWORD", "TOKEN")]
+    for secret in filter(None, [*secrets, address.password, address.secret_query[1:]]):
+        message = message.replace(secret, "***").replace(quote(secret, safe=""), "***")
+    return redact(" ".join(message.split()))
+
+
 def main() -> None:
+    gc.set_threshold(100_000)  # most of a short run's tracking is imports, which make no garbage
     reports = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever the libraries print stays out of the reports
+    with contextlib.suppress(Exception):  # the first sync reports any failure
+        importlib.import_module("mlflow.store.tracking.sqlalchemy_store")
     orders = json.loads(sys.stdin.readline())
+    os.environ.update(orders["environment"])
     folder, target = open_folder(orders["folder"]), parse(Target, orders["target"])
     ended = threading.Event()
 
@@ -70,7 +100,7 @@ def main() -> None:
     with filelock.FileLock(Path(tempfile.gettempdir()) / f"rlx-{os.getuid()}-{digest(folder.location)}.lock"):
         while True:
             active, started = orders["active"] and not ended.is_set(), time.monotonic()
-            outcome = _sync(mirrors, folder, target, active)
+            outcome = _sync(mirrors, folder, target, orders["uri"], active)
             with contextlib.suppress(BrokenPipeError):
                 print(json.dumps(outcome), file=reports, flush=True)
             if not active:
@@ -81,3 +111,4 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+    gc.freeze()  # so that exiting does not walk MLflow's objects

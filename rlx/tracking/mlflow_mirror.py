@@ -1,5 +1,6 @@
 """Bringing MLflow up to date with a folder. Doing it twice changes nothing."""
 
+import dataclasses
 import json
 import re
 import tempfile
@@ -11,13 +12,14 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
 from rlx.config.tree import with_shorthands
-from rlx.core.records import without_password
+from rlx.core.records import encode
 from rlx.core.storage import Folder, LocalFolder
+from rlx.runs.code import Code, read_copies, write_copies
+from rlx.runs.curves import named_curves
+from rlx.runs.results import Run, Sweep
+from rlx.runs.run_folder import FORMAT, RECORD, RunFolder
+from rlx.runs.sweep_folder import SweepFolder
 from rlx.tracking.target import Target
-from rlx.training.curves import named_curves
-from rlx.training.results import Run, Sweep
-from rlx.training.run_folder import RECORD, RunFolder
-from rlx.training.sweep_folder import SweepFolder
 
 _STATUS = {
     "pending": "SCHEDULED", "running": "RUNNING", "finished": "FINISHED",
@@ -28,8 +30,9 @@ _STATUS = {
 class MlflowMirror:
     """Runs are found again by the tag `rlx.uid`. After a failure, make a new mirror: it asks the store afresh."""
 
-    def __init__(self, folder: Folder, target: Target) -> None:
-        self._folder, self._sweep, self._target = folder, SweepFolder(folder), target
+    def __init__(self, folder: Folder, target: Target, uri: str) -> None:
+        """`uri` is the target's, as MLflow connects to it."""
+        self._folder, self._sweep, self._target, self._uri = folder, SweepFolder(folder), target, uri
         if target.database:
             target.database.parent.mkdir(parents=True, exist_ok=True)
             with filelock.FileLock(f"{target.database}.lock"):  # two processes creating its tables would crash
@@ -41,7 +44,7 @@ class MlflowMirror:
         self._last_steps: dict[str, dict[str, int]] = {}
 
     def _connect(self, artifacts: str | None) -> None:
-        self._client = MlflowClient(self._target.uri)
+        self._client = MlflowClient(self._uri)
         found = self._client.get_experiment_by_name(self._target.experiment)
         self._experiment = (
             found.experiment_id if found else self._client.create_experiment(self._target.experiment, artifacts)
@@ -61,7 +64,7 @@ class MlflowMirror:
                 self._sync_run(sweep.run(child.id), child, top, active)
             self._sync_parent(top, result, record.spec, active)
         return {
-            "tracking_uri": without_password(self._target.uri),
+            "tracking_uri": self._target.uri,
             "experiment_id": self._experiment,
             "parent_run_id": top,
         }
@@ -102,7 +105,12 @@ class MlflowMirror:
             run_id,
             metrics=self._new_metrics(run_id, folder),
             params=[Param(k, _text(v)) for k, v in params.items() if k not in known and not k.startswith("tracking.")],
-            tags=[RunTag("rlx.status", run.status), RunTag("data.fingerprint", record.problem.fingerprint), *changes],
+            tags=[
+                RunTag("rlx.status", run.status),
+                RunTag("data.fingerprint", record.problem.fingerprint),
+                *changes,
+                *_code_tags(record.code),
+            ],
         )
         if status not in ("RUNNING", "SCHEDULED"):
             self._log_policy(run_id, folder)
@@ -125,10 +133,14 @@ class MlflowMirror:
         """The artifact `policy` is a run folder with each seed's last checkpoint, which `load_policy` opens."""
         with tempfile.TemporaryDirectory() as scratch:
             copy = LocalFolder(scratch)
-            copy.write(RECORD, run.folder.read(RECORD) or b"")
+            record = dataclasses.replace(run.record, config=run.latest_settings())  # without what format 1 leaked
+            copy.write(RECORD, encode(record, FORMAT))
+            if record.code:
+                write_copies(copy, record.code, read_copies(run.folder, record.code))
+            readable = [member.seed for member in run.result().members if member.steps]
             for seed in run.seeds:
                 member = run.member(seed)
-                for saved in member.manifest().checkpoints[-1:]:
+                for saved in member.manifest().checkpoints[-1:] if seed in readable else ():
                     for name in (saved.file, "metrics.jsonl", "manifest.json"):
                         RunFolder(copy).member(seed).folder.write(name, member.folder.read(name) or b"")
             if any(Path(scratch).glob("*/*.safetensors")):
@@ -160,6 +172,11 @@ class MlflowMirror:
             self._client.set_terminated(run_id, status)
         self._client.set_tag(run_id, "rlx.synced", version)
         self._versions[run_id] = version
+
+
+def _code_tags(code: Code | None) -> list[RunTag]:
+    tags = {"rlx.version": code.rlx_version, "mlflow.source.git.commit": code.commit} if code else {}
+    return [RunTag(name, value) for name, value in tags.items() if value]
 
 
 def _text(value: Any) -> str:

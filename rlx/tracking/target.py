@@ -1,16 +1,23 @@
 """Where a job is tracked."""
 
 import importlib.util
+import logging
 import os
+import re
+import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from rlx.config.tree import Config, WandbSettings
-from rlx.core.errors import ConfigError
+from rlx.core import credentials, trust
+from rlx.core.errors import ConfigError, Untrusted
 from rlx.core.records import digest
 from rlx.core.storage import Folder, LocalFolder
-from rlx.training.destination import in_ray_job
+from rlx.runs.destination import in_ray_job
 
+log = logging.getLogger("rlx")
 _SQLITE = "sqlite:///"
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "ceph", "gpfs", "beegfs", "fuse", "9p", "afs")
 
@@ -24,6 +31,7 @@ class WandbTarget:
 @dataclass(frozen=True)
 class Target:
     uri: str
+    """Without its credentials, which `credentials.held` has."""
     experiment: str
     tensorboard: bool
     wandb: WandbTarget | None
@@ -42,14 +50,35 @@ def choose_target(config: Config, out: Folder) -> Target | None:
             "train.wandb.project needs wandb. Install rlx with its extra: pip install 'path/to/rlx[wandb]'."
         )
     uri = settings.uri or f"{_SQLITE}{home / 'mlflow.db'}"
+    trust.grant(filter(None, [settings.uri and digest(uri), wandb.project and digest([wandb.entity, wandb.project])]))
     return Target(
         uri, settings.experiment, settings.tensorboard, WandbTarget(wandb, str(home)) if wandb.project else None
     )
 
 
+def stored_tracking(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's tracking settings, for `rlx sync`. They may name only a place that this user has named before."""
+    settings = {key: value for key, value in stored.items() if key.startswith(("tracking.", "train.wandb."))}
+    uri, entity, project = (settings[key] for key in ("tracking.uri", "train.wandb.entity", "train.wandb.project"))
+    if "tracking.uri" in given or os.environ.get("MLFLOW_TRACKING_URI"):
+        settings["tracking.uri"] = None
+    elif uri and not trust.is_trusted(digest(uri)):
+        raise Untrusted(
+            f"This run was tracked in {uri}, which you have not used before, and which would be sent your MLflow "
+            f"credentials. To send the run there, add --tracking.uri={shlex.quote(uri)}, or name a store of your own."
+        )
+    if project and not trust.is_trusted(digest([entity, project])):
+        if "train.wandb.project" not in given:
+            log.warning(
+                f"The run's wandb project is not one of yours. To send it there, add --train.wandb.project={project}."
+            )
+        settings |= {"train.wandb.project": None, "train.wandb.entity": None}
+    return settings | {"tracking.enabled": True}
+
+
 def with_store(config: Config) -> Config:
     """`tracking.uri` from the environment, and absolute, so that it names one store from any folder, later too."""
-    uri = config.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI")
+    uri = config.tracking.uri or credentials.hold(os.environ.get("MLFLOW_TRACKING_URI", ""))
     return config.replace({"tracking.uri": _absolute(uri)}) if uri and config.tracking.enabled else config
 
 
@@ -57,7 +86,7 @@ def _absolute(uri: str) -> str:
     if uri.startswith("file:"):
         raise ConfigError(f"tracking.uri is {uri}, but MLflow has retired its file store. Use {_SQLITE}PATH.db.")
     if uri.startswith(_SQLITE) or not ("://" in uri or uri == "databricks"):
-        if "://" not in uri and uri.rpartition(":")[2].isdigit():
+        if "://" not in uri and (re.match(r"[\w.@%-]+:\d+(/|$)", uri) or credentials.held(uri).has_secret):
             raise ConfigError(f"tracking.uri is {uri}. A server's address starts with its scheme: http://{uri}.")
         path = Path(uri.removeprefix(_SQLITE)).expanduser()
         if in_ray_job() and not path.is_absolute():
@@ -72,8 +101,7 @@ def _local_home(out: Folder) -> Path:
     # MLflow reads "?", "#" and "%" in a database's path as parts of a URI.
     if isinstance(out, LocalFolder) and not _is_shared(out.path) and not set("?#%") & set(out.location):
         return out.path
-    home = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share").expanduser()
-    return home / "rlx" / digest(out.location)[:12]
+    return trust.data_home() / digest(out.location)[:12]
 
 
 def _is_shared(path: Path) -> bool:

@@ -4,26 +4,20 @@ import dataclasses
 import json
 import logging
 import os
-import subprocess
-import sys
 import threading
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
-from rlx.core.records import without_password
+from rlx.config.files import dotted
+from rlx.config.loading import build_config
+from rlx.core import credentials
+from rlx.core.errors import ConfigError, UserError
 from rlx.core.storage import Folder
-from rlx.tracking.target import Target
+from rlx.runs.sweep_folder import SweepFolder
+from rlx.tracking.launching import follower_process
+from rlx.tracking.target import Target, choose_target, stored_tracking
 
 log = logging.getLogger("rlx")
-
-_DEFAULTS = {
-    # MLflow's own retries hold one call for minutes when the server is down.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_MODEL_CATALOG_URI": "",
-    "WANDB_ERROR_REPORTING": "false",
-    "OMP_NUM_THREADS": "1",
-}
 
 
 class Tracker:
@@ -34,7 +28,7 @@ class Tracker:
         self._folder, self._target, self._active = folder, target, active
         self._warned = False
         self.outcome: dict[str, str | None] = {
-            "tracking_uri": without_password(target.uri) if target else None,
+            "tracking_uri": target.uri if target else None,
             "experiment_id": None,
             "parent_run_id": None,
             "error": None,
@@ -43,19 +37,14 @@ class Tracker:
     def __enter__(self) -> Self:
         if self._target is None:
             return self
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "rlx.tracking.follower"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            text=True,
-            env={**_DEFAULTS, **os.environ},
-            start_new_session=True,  # out of Ctrl-C's reach
-        )
+        uri, login = _connection(credentials.held(self._target.uri))
+        self._process = follower_process()
         assert self._process.stdin
         orders = {
             "folder": self._folder.location,
             "target": dataclasses.asdict(self._target),
+            "uri": uri,
+            "environment": {**os.environ, **login},
             "active": self._active,
         }
         print(json.dumps(orders), file=self._process.stdin, flush=True)
@@ -81,3 +70,28 @@ class Tracker:
         self._listener.join()
         if status:
             self.outcome["error"] = f"the tracking process ended with status {status}"
+
+
+def _connection(address: credentials.Address) -> tuple[str, dict[str, str]]:
+    """The URI that MLflow connects to, and the variables that it logs in with."""
+    if not address.scheme.startswith("http"):
+        return address.whole, {}
+    if address.password and not address.user:  # MLflow would prefer a user and a password from the environment
+        login = {"TOKEN": address.password, "USERNAME": "", "PASSWORD": ""}
+    else:
+        login = {name: value for name, value in (("USERNAME", address.user), ("PASSWORD", address.password)) if value}
+    return address.without_login, {f"MLFLOW_TRACKING_{name}": value for name, value in login.items()}
+
+
+def sync_folder(home: SweepFolder, keys: Mapping[str, Any]) -> tuple[int, dict[str, str | None]]:
+    """The number of runs in the folder, and the tracker's outcome."""
+    if others := [key for key in keys if not key.startswith(("tracking", "train.wandb"))]:
+        raise ConfigError(f"rlx sync takes only the keys under tracking and train.wandb, not {others[0]}.")
+    runs = home.runs(active=False)
+    if home.folder.locked() or not runs:
+        raise UserError(f"The job in {home.folder} is still running, or has no run yet. It syncs by itself as it goes.")
+    stored = stored_tracking(runs[0][0].record.config, dict(dotted(keys)))
+    target = choose_target(build_config(keys, base=stored), home.folder)
+    with Tracker(home.folder, target, active=False) as tracker:
+        pass
+    return len(runs), tracker.outcome

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rlx.core.storage import Folder
-from rlx.training.curves import Point, named_curves
-from rlx.training.results import Run
-from rlx.training.run_folder import RunFolder
-from rlx.training.sweep_folder import SweepFolder
+from rlx.runs.curves import Point, named_curves
+from rlx.runs.results import Run
+from rlx.runs.run_folder import RunFolder
+from rlx.runs.sweep_folder import SweepFolder
 
 
 class Unsent:
-    def __init__(self, job: Folder, sink: str) -> None:
-        self._sweep, self.folder = SweepFolder(job), job / sink
+    def __init__(self, folder: Folder, sink: str) -> None:
+        self._sweep, self.folder = SweepFolder(folder), folder / sink
         self._seen: dict[str, tuple[object, ...]] = {}
 
     def changed_runs(self, *, active: bool) -> Iterator[tuple[RunFolder, Run]]:

@@ -7,9 +7,9 @@ import wandb
 
 from rlx.config.tree import with_shorthands
 from rlx.core.storage import Folder
+from rlx.runs.run_folder import RunFolder
 from rlx.tracking.target import WandbTarget
 from rlx.tracking.unsent import Unsent
-from rlx.training.run_folder import RunFolder
 
 
 class WandbMirror:

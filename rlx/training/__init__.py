@@ -1,1 +1,1 @@
-"""The Trainer, its checkpoints, and the folders of runs and sweeps."""
+"""The loops that train agents and phases on a dataset, and what they share with the online loop."""

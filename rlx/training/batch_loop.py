@@ -13,7 +13,7 @@ from rlx.config.tree import TrainSettings
 from rlx.core.cpu import threads, updating
 from rlx.core.members import Members
 from rlx.core.streams import BLOCK
-from rlx.data.sampling import Batch, Sampler
+from rlx.data.batches.sampling import Batch, Sampler
 from rlx.phases.base import Phase
 from rlx.training.graphs import Replayer, cuda_capture
 from rlx.training.loop import Loop
@@ -40,34 +40,36 @@ class BatchLoop(Loop):
         return sampler
 
     @abstractmethod
-    def _measure(self) -> None:
-        """Log whatever is due at this step, besides the updates' own metrics."""
+    def _evaluate_step(self) -> bool:
+        """Log the scores that are due at this step, and say whether that was done."""
 
     def _finite(self) -> list[bool]:
         return self.learner.finite().tolist()
 
     def run(self, until: int | None = None, *, stop: Callable[[], bool] = lambda: False) -> None:
-        """Where it pauses does not change the result."""
+        """Train to a step, or to the end, or until `stop` says so. Pausing does not change the result."""
         train = self.settings
         until = min(until or train.total_train_steps, train.total_train_steps)
         intervals = (BLOCK, train.summary_freq, train.eval_freq, train.save_freq)
-        while self.step < until and not self.finished and not stop():
-            pauses = [*self.milestones, *((self.step // interval + 1) * interval for interval in intervals)]
-            self._update(min(until, *(step for step in pauses if step > self.step)))
-            if self.due(train.summary_freq):
-                self.summarise()
+        while not self.finished and (self.step < until or self.pending) and not stop():
+            if not self.pending:
+                pauses = [*self.milestones, *self.pauses, *((self.step // every + 1) * every for every in intervals)]
+                self._update(min(until, *(step for step in pauses if step > self.step)))
+                if self.due(train.summary_freq):
+                    self.summarise()
             with threads(1):
-                self._measure()
+                if not self._evaluate_step():
+                    return
             for callback in self.callbacks:
                 callback.after_updates(self)
 
     def _update(self, until: int) -> None:
         self._require_whole()
         sampler, started = self._sampler, time.perf_counter()
-        self.torn = True
+        self.update_interrupted = True
         with threads(self.settings.threads), updating():
             self._add_up(self._learn([sampler.batch(step) for step in range(self.step, until)]))
-        self.step, self.torn = until, False
+        self.step, self.update_interrupted = until, False
         if self.members.device.type == "cuda" and self.due(self.settings.summary_freq):
             torch.cuda.synchronize(self.members.device)  # so that the time covers the work that is still queued
         self.seconds += time.perf_counter() - started

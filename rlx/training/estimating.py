@@ -10,26 +10,26 @@ from rlx.config.schedule import needed_phases
 from rlx.config.tree import Config
 from rlx.core.cpu import threads
 from rlx.core.errors import ConfigError
+from rlx.data.batches.transitions import Transitions
 from rlx.data.dataset import Dataset
-from rlx.data.transitions import Transitions
 from rlx.dynamics.ensemble import Ensemble
 from rlx.evaluation import fqe
 from rlx.evaluation.model_based import model_based_estimate, natural_horizon
 from rlx.evaluation.policies import StackPolicy
 from rlx.evaluation.valuation import Valuation
-from rlx.training.supply import Supply
+from rlx.training.data import TrainingData
 
 log = logging.getLogger("rlx")
 
 
 def discounts(method: str, config: Config) -> list[float]:
-    """Each member's."""
-    own = getattr(config.eval.ope, method).discount
-    return np.broadcast_to(config.train.discount if own is None else own, len(config.train.seeds)).tolist()
+    """Each member's discount under this method."""
+    discount = getattr(config.eval.ope, method).discount
+    return np.broadcast_to(config.train.discount if discount is None else discount, len(config.train.seeds)).tolist()
 
 
 def check_estimates(config: Config, dataset: Dataset) -> Iterator[str]:
-    """Refuse those that cannot be made, and give warnings about those that would mislead."""
+    """Refuse the estimates that cannot be made, and yield a warning for each that would mislead."""
     ope, name = config.eval.ope, config.model.model_name
     if ope.methods and dataset.rewards is None:
         raise ConfigError("An off-policy estimate needs rewards. Set data.reward or data.reward_fn.")
@@ -58,20 +58,20 @@ def check_estimates(config: Config, dataset: Dataset) -> Iterator[str]:
             )
 
 
-def estimate(method: str, policy: StackPolicy, supply: Supply, dynamics: Ensemble | None) -> list[Valuation]:
-    """In the data's own rewards, from all its episodes' start states. The supply's config is the stack's."""
-    config, data = supply.config, Transitions(supply.dataset, supply.units, supply.device)
+def estimate(method: str, policy: StackPolicy, data: TrainingData, dynamics: Ensemble | None) -> list[Valuation]:
+    """Each member's value, in the data's rewards, from all its start states. `data.config` is the stack's."""
+    config, rows = data.config, Transitions(data.dataset, data.units, data.device)
     ope, gammas = config.eval.ope, discounts(method, config)
     with threads(config.train.threads):
         if method == "fqe":
             if ope.fqe.train_steps >= 1000:
                 log.info(f"Estimating values by FQE, in {ope.fqe.train_steps:,} updates.")
-            return fqe.fitted_q_evaluation(policy, data, ope.fqe, gammas, config.eval.seed)
+            return fqe.fitted_q_evaluation(policy, rows, ope.fqe, gammas, config.eval.seed)
         assert dynamics
-        return model_based_estimate(policy, supply.world(dynamics), data, ope.mb_ope, gammas, config.eval.seed)
+        return model_based_estimate(policy, data.world(dynamics), rows, ope.mb_ope, gammas, config.eval.seed)
 
 
 def estimate_metrics(method: str, values: Sequence[Valuation]) -> dict[str, list[float]]:
-    metrics = {method: [own.value for own in values], f"{method}_start_spread": [own.start_spread for own in values]}
-    spreads = [own.model_spread for own in values if own.model_spread is not None]
+    metrics = {method: [v.value for v in values], f"{method}_start_spread": [v.start_spread for v in values]}
+    spreads = [v.model_spread for v in values if v.model_spread is not None]
     return metrics | ({f"{method}_model_spread": spreads} if spreads else {})

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rlx.algorithms.base import Algorithm, Metrics
 from rlx.core.errors import ConfigError
-from rlx.data.sampling import Batch
+from rlx.data.batches.sampling import Batch
 from rlx.phases.base import Phase
 
 CHUNK = 8
@@ -45,13 +45,13 @@ def cuda_capture(device: torch.device) -> Capture:
 
 
 def _tensors(batch: Batch) -> dict[tuple[bool, str], Tensor]:
-    """By whether it is noise, and its name."""
+    """The batch's tensors, keyed by (is noise, name)."""
     fields = {(False, name): value for name, value in vars(batch).items() if isinstance(value, Tensor)}
     return fields | {(True, name): value for name, value in batch.noise.items()}
 
 
 class _Chunk:
-    """Some updates in a row. It serves any steps that give the same answers to what the learner asked of these."""
+    """A CUDA graph of consecutive updates, reused when `batch.every` and `batch.before` take the same branches."""
 
     def __init__(self, learner: Algorithm | Phase, batches: Sequence[Batch]) -> None:
         self._learner, self._first, self._length = learner, batches[0].step, len(batches)
@@ -65,19 +65,19 @@ class _Chunk:
     def run(self, batches: Sequence[Batch], capture: Capture) -> list[Metrics]:
         given = [_tensors(batch) for batch in batches]
         for key, inputs in self._inputs.items():
-            torch.stack([own[key] for own in given], out=inputs)
+            torch.stack([tensors[key] for tensors in given], out=inputs)
         if self._replay:
             metrics = self._replay()
         else:
             metrics, self._replay = capture(self._work)
-        return [{name: value.clone() for name, value in own.items()} for own in metrics]  # a replay overwrites them
+        return [{name: value.clone() for name, value in row.items()} for row in metrics]  # a replay overwrites them
 
     def _work(self) -> list[Metrics]:
         self._asked, metrics = [], []
         for index in range(self._length):
             fields, noise = (
-                {name: inputs[index] for (is_noise, name), inputs in self._inputs.items() if is_noise == kind}
-                for kind in (False, True)
+                {name: inputs[index] for (is_noise, name), inputs in self._inputs.items() if is_noise == noisy}
+                for noisy in (False, True)
             )
             batch = Batch(**fields, noise=noise, _answer=functools.partial(self._answer, index))
             try:
@@ -108,9 +108,9 @@ class Replayer:
         metrics: list[Metrics] = []
         while batches:
             length = self._length if len(batches) >= self._length else 1
-            own, batches = batches[:length], batches[length:]
-            self._learner.between_updates(own[0].step)
-            if not (chunk := next((chunk for chunk in self._chunks if chunk.serves(own)), None)):
-                self._chunks.append(chunk := _Chunk(self._learner, own))
-            metrics += chunk.run(own, self._capture)
+            in_chunk, batches = batches[:length], batches[length:]
+            self._learner.between_updates(in_chunk[0].step)
+            if not (chunk := next((chunk for chunk in self._chunks if chunk.serves(in_chunk)), None)):
+                self._chunks.append(chunk := _Chunk(self._learner, in_chunk))
+            metrics += chunk.run(in_chunk, self._capture)
         return metrics

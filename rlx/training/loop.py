@@ -1,5 +1,6 @@
 """What every training loop keeps for its members: the step, their metrics, and whether they have diverged."""
 
+import contextlib
 import math
 import time
 from abc import ABC, abstractmethod
@@ -12,9 +13,10 @@ from torch import Tensor
 from rlx.algorithms.base import Metrics
 from rlx.config.tree import TrainSettings
 from rlx.core.errors import RlxError
+from rlx.core.interrupts import Abandoned, abandonable
 from rlx.core.members import Members
-from rlx.evaluation.rollouts import Episodes
-from rlx.training.checkpoints import MemberState, Progress, Row, Status
+from rlx.evaluation.scoring import Episodes
+from rlx.runs.checkpoints import MemberState, Progress, Row, Status
 
 
 class Callback(Protocol):
@@ -24,16 +26,22 @@ class Callback(Protocol):
 
 class Loop(ABC):
     unit = "updates"
-    """What its steps are."""
+    """What the loop's steps count."""
 
     def __init__(self, settings: TrainSettings, members: Members) -> None:
         self.settings, self.members = settings, members
         self.callbacks: list[Callback] = []
         self.milestones: tuple[int, ...] = ()
         """Steps that are logged, evaluated and saved, whatever the intervals."""
+        self.pauses: tuple[int, ...] = ()
+        """Further steps at which the callbacks are called."""
+        self.save_checkpoint: Callable[[], None] = lambda: None
+        """Set by the loop's recorder, if it has one."""
+        self.pending: tuple[str, ...] = ()
+        """Work that is due at this step and not yet done. A checkpoint records it."""
         self.step = 0
         self.seconds = 0.0
-        self.torn = False
+        self.update_interrupted = False
         """An error cut some updates short, so the weights belong to no step, and must not be saved."""
         self.histories: list[list[Row]] = [[] for _ in members.seeds]
         self.diverged_at: list[int | None] = [None for _ in members.seeds]
@@ -43,6 +51,10 @@ class Loop(ABC):
     @abstractmethod
     def run(self, until: int | None = None, *, stop: Callable[[], bool] = lambda: False) -> None:
         """Train to a step, or to the end, or until `stop` says so."""
+
+    def train_phases(self, stop: Callable[[], bool] = lambda: False) -> bool:
+        """Train or load the models that the agent needs first, and say whether that was done before `stop`."""
+        return True
 
     @abstractmethod
     def _finite(self) -> Sequence[bool]: ...
@@ -54,11 +66,28 @@ class Loop(ABC):
     def _load(self, tensors: Sequence[dict[str, Tensor]]) -> None: ...
 
     @property
-    def finished(self) -> bool:
+    def at_end(self) -> bool:
+        """Whether no further step will be taken."""
         return self.step >= self.settings.total_train_steps or None not in self.diverged_at
 
+    @property
+    def finished(self) -> bool:
+        return self.at_end and not self.pending
+
     def due(self, interval: int) -> bool:
-        return self.finished or self.step % interval == 0 or self.step in self.milestones
+        return self.at_end or self.step % interval == 0 or self.step in self.milestones
+
+    def _score(self, work: Callable[[], None], *, last: bool) -> bool:
+        """Do a step's evaluation, and say whether it was done. A signal abandons it, and leaves it `pending`.
+
+        The last weights are saved first, so that nothing that happens in their evaluation can lose them.
+        """
+        if last:
+            self.save_checkpoint()
+        with contextlib.suppress(Abandoned), abandonable():
+            work()
+            self.pending = ()
+        return not self.pending
 
     @torch.no_grad()
     def _add_up(self, updates: list[Metrics]) -> None:
@@ -80,7 +109,7 @@ class Loop(ABC):
                 self.diverged_at[member] = self.step
 
     def _require_whole(self) -> None:
-        if self.torn:
+        if self.update_interrupted:
             raise RlxError("An earlier update was cut short. Restore a checkpoint before going on.")
 
     def _live(self) -> list[int]:
@@ -121,6 +150,7 @@ class Loop(ABC):
             diverged_at=self.diverged_at[member],
             returns=self._returns[member],
             sums={name: (total[member].item(), count) for name, (total, count) in self._sums.items()},
+            pending=self.pending,
         )
 
     def snapshot(self) -> list[MemberState]:
@@ -140,9 +170,11 @@ class Loop(ABC):
         self.histories = [[dict(row) for row in state.history] for state in states]
         self.diverged_at = [state.progress.diverged_at for state in states]
         self._returns = [state.progress.returns for state in states]
-        self.torn = False
-        totals = {name: [state.progress.sums[name][0] for state in states] for name in states[0].progress.sums}
+        self.update_interrupted = False
+        self.pending = tuple(dict.fromkeys(work for state in states for work in state.progress.pending))
+        sums, device = [state.progress.sums for state in states], self.members.device
         self._sums = {
-            name: (torch.tensor(totals[name], dtype=torch.float64, device=self.members.device), count)
-            for name, (_, count) in states[0].progress.sums.items()
+            name: (torch.tensor([totals[name][0] for totals in sums], dtype=torch.float64, device=device), count)
+            for name, (_, count) in sums[0].items()
+            if all(name in totals for totals in sums)  # a repaired manifest has none
         }

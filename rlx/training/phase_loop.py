@@ -10,16 +10,16 @@ from torch import Tensor
 
 from rlx.core.errors import DataError
 from rlx.core.streams import stream
-from rlx.data.sampling import Sampler, Source
+from rlx.data.batches.sampling import BatchSource, Sampler
+from rlx.data.batches.transitions import Transitions
 from rlx.data.selection import share_of
-from rlx.data.transitions import Transitions
 from rlx.phases.base import Phase
 from rlx.training.batch_loop import BatchLoop
+from rlx.training.data import TrainingData
 from rlx.training.phase_plan import PhasePlan
-from rlx.training.supply import Supply
 
 ERROR = "held_out_error"
-_MOST_HELD_OUT = 5000
+_MAX_HELD_OUT = 5000
 
 
 def hold_out(data: Transitions, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -28,21 +28,21 @@ def hold_out(data: Transitions, share: float, seed: int) -> tuple[np.ndarray, np
         raise DataError("A phase holds some rows out, so it needs at least two transitions.")
     length = int(np.clip(len(data) // 50, 1, 50))
     blocks = math.ceil(len(data) / length)
-    count = min(share_of(blocks, share), _MOST_HELD_OUT // length, blocks - 1)
+    count = min(share_of(blocks, share), _MAX_HELD_OUT // length, blocks - 1)
     held = np.zeros(blocks, dtype=bool)
     held[stream(seed, "phase/held_out").choice(blocks, count, replace=False)] = True
     held = np.repeat(held, length)[: len(data)]
-    return data.own(np.flatnonzero(~held)), data.own(np.flatnonzero(held))
+    return data.row_numbers(np.flatnonzero(~held)), data.row_numbers(np.flatnonzero(held))
 
 
 class PhaseLoop(BatchLoop):
     learner: Phase
 
-    def __init__(self, plan: PhasePlan, supply: Supply) -> None:
-        members, self._supply = plan.members(supply.device), supply
-        phase = plan.kind(plan.model(supply.units, supply.device), plan.settings, members, plan.steps)
-        training, held_out = hold_out(supply.transitions, phase.held_out, members.seeds[0])
-        self._data = Transitions(supply.dataset, supply.units, supply.device, training, phase.discount)
+    def __init__(self, plan: PhasePlan, data: TrainingData) -> None:
+        members, self._training_data = plan.members(data.device), data
+        phase = plan.phase_class(plan.model(data.units, data.device), plan.settings, members, plan.steps)
+        training, held_out = hold_out(data.transitions, phase.held_out, members.seeds[0])
+        self._data = Transitions(data.dataset, data.units, data.device, training, phase.discount)
         self._held_out = self._data.at(held_out[None], phase.batch_fields)
         interval = int(np.clip(len(training) // plan.settings.batch_size, 100, 1000))  # an epoch, within reason
         settings = dataclasses.replace(
@@ -57,13 +57,13 @@ class PhaseLoop(BatchLoop):
         phase.begin(self._data)
 
     @property
-    def finished(self) -> bool:
-        return super().finished or bool(self.learner.stopping and self.learner.stopping.spent)
+    def at_end(self) -> bool:
+        return super().at_end or bool(self.learner.stopping and self.learner.stopping.spent)
 
     def _new_sampler(self) -> Sampler:
-        phase, supply = self.learner, self._supply
+        phase, data = self.learner, self._training_data
         return Sampler(
-            Source(supply.dataset, supply.units, self._data.rows, phase.batch_fields, phase.discount),
+            BatchSource(data.dataset, data.units, self._data.rows, phase.batch_fields, phase.discount),
             self.members,
             noise=phase.noise(),
             batch_size=self.settings.batch_size,
@@ -72,15 +72,18 @@ class PhaseLoop(BatchLoop):
         )
 
     @torch.no_grad()
-    def _measure(self) -> None:
-        if not (self.due(self.settings.eval_freq) and self._live()):
-            return
+    def _evaluate_step(self) -> bool:
+        """A phase's check changes its state, so it is never left pending, nor made twice."""
+        repaired, self.pending = self.pending, ()
+        if repaired or not (self.due(self.settings.eval_freq) and self._live()):
+            return True
         phase, errors = self.learner, self.learner.errors(self._held_out)
         if phase.stopping:
             phase.stopping.check(errors)
-        if self.finished and errors.isfinite().all():
+        if self.at_end and errors.isfinite().all():
             errors = phase.end(self._data, phase.stopping.restore() if phase.stopping else errors)
         self._log(0, {ERROR: float(errors.mean())})
+        return True
 
     def _tensors(self, member: int) -> dict[str, Tensor]:
         return self.learner.member_state(member)

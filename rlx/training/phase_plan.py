@@ -16,8 +16,8 @@ from rlx.phases.dynamics import DynamicsPhase
 from rlx.phases.q import QPhase
 from rlx.phases.state_vae import StateVAEPhase
 
-_KINDS: dict[str, type[Phase]] = {"d": DynamicsPhase, "b": BehaviorPhase, "q": QPhase, "vae_s": StateVAEPhase}
-_MOST_STEPS = 100_000
+_CLASSES: dict[str, type[Phase]] = {"d": DynamicsPhase, "b": BehaviorPhase, "q": QPhase, "vae_s": StateVAEPhase}
+_MAX_STEPS = 100_000
 _METHOD = 1
 """Raise it when any phase would come out differently, so that no earlier result is taken for the new one."""
 
@@ -28,8 +28,8 @@ class PhasePlan:
     config: Config
 
     @property
-    def kind(self) -> type[Phase]:
-        return _KINDS[self.name]
+    def phase_class(self) -> type[Phase]:
+        return _CLASSES[self.name]
 
     @property
     def section(self) -> str:
@@ -41,17 +41,17 @@ class PhasePlan:
 
     @property
     def steps(self) -> int:
-        return self.settings.train_steps or min(self.config.train.total_train_steps, _MOST_STEPS)
+        return self.settings.train_steps or min(self.config.train.total_train_steps, _MAX_STEPS)
 
     def members(self, device: torch.device) -> Members:
         return Members((self.config.train.phase_seed,), device)
 
     def model(self, units: Units, device: torch.device) -> Any:
-        """Untrained."""
-        return self.kind.Model(self.settings, units, self.members(device))
+        """The phase's model, untrained."""
+        return self.phase_class.Model(self.settings, units, self.members(device))
 
     def folder_name(self, fingerprint: str, units: Units) -> str:
-        """The same wherever the phase would come out the same."""
+        """A name that is the same for all configs under which the phase would come out the same."""
         settings, data = dataclasses.asdict(self.settings), self.config.data
         if self.name == "d":
             settings |= {"with_reward": None, "prob": None, "mlp": None, **dataclasses.asdict(self.settings.ensemble)}

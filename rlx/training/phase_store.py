@@ -8,13 +8,13 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from rlx.core.errors import Busy, RlxError, UserError
 from rlx.core.state import Stateful
 from rlx.core.storage import Folder, LocalFolder
-from rlx.data.cache import cache_root
-from rlx.training.checkpoints import MemberFolder, MemberState
+from rlx.data.ingest.cache import cache_root
+from rlx.runs.checkpoints import MemberFolder, MemberState
+from rlx.training.data import TrainingData
 from rlx.training.phase_loop import ERROR, PhaseLoop
 from rlx.training.phase_plan import PhasePlan
 from rlx.training.progress import ProgressBar
 from rlx.training.recorder import Recorder
-from rlx.training.supply import Supply
 
 log = logging.getLogger("rlx")
 Work = Generator[None, None, None]
@@ -25,14 +25,14 @@ class PhaseStore:
     """A phase's folder is a member's, named for its data and settings. Whoever holds its lock trains it."""
 
     def __init__(
-        self, supply: Supply, models: Mapping[str, Stateful], home: Folder | None, *, read_only: bool = False
+        self, data: TrainingData, models: Mapping[str, Stateful], home: Folder | None, *, read_only: bool = False
     ) -> None:
         """`models` are filled in. A `home` that is `read_only` is looked in, but new phases go to the cache alone."""
-        self._supply, self._models = supply, models
+        self._data, self._models = data, models
         self._cache = LocalFolder(cache_root() / "phases")
         self._home = home if home and not read_only else self._cache
         self._others = [place for place in (home, self._cache) if place and place is not self._home]
-        self._waiting = [PhasePlan(name, supply.config) for name in models]
+        self._waiting = [PhasePlan(name, data.config) for name in models]
         self._work: Work | None = None
         self.metrics: dict[str, float] = {}
 
@@ -68,17 +68,17 @@ class PhaseStore:
                 self._waiting.pop(0)
 
     def _obtain(self, plan: PhasePlan) -> Work:
-        name = plan.folder_name(self._supply.problem.fingerprint, self._supply.units)
-        own = MemberFolder(self._home / name)
-        state, trained = _finished(own), False
+        name = plan.folder_name(self._data.problem.fingerprint, self._data.units)
+        member = MemberFolder(self._home / name)
+        state, trained = _finished(member), False
         if state is None:
-            with own.folder.lock():
+            with member.folder.lock():
                 found = (_finished(MemberFolder(place / name)) for place in (self._home, *self._others))
                 if state := next(filter(None, found), None):
-                    _keep(own, state)
+                    _keep(member, state)
                 else:
-                    yield from self._train(plan, own)
-                    state, trained = own.load(), True
+                    yield from self._train(plan, member)
+                    state, trained = member.load(), True
         # The cache only saves time, so it is no failure if another process has it, or if it is full.
         with contextlib.suppress(RlxError):
             if trained and self._home is not self._cache:
@@ -87,10 +87,10 @@ class PhaseStore:
         self._take(plan, state, trained)
 
     def _train(self, plan: PhasePlan, folder: MemberFolder) -> Work:
-        loop, recorder = PhaseLoop(plan, self._supply), Recorder([folder])
+        loop, recorder = PhaseLoop(plan, self._data), Recorder([folder])
         recorder.attach(loop)
         resumed = f", from step {loop.step:,}" if loop.step else ""
-        log.info(f"Phase {plan.name}: training {plan.kind.title} in {folder.folder}{resumed}.")
+        log.info(f"Phase {plan.name}: training {plan.phase_class.title} in {folder.folder}{resumed}.")
         try:
             with ProgressBar(loop) as bar:
                 loop.callbacks.append(bar)
@@ -98,14 +98,14 @@ class PhaseStore:
                     loop.run(loop.step + 8)
                     yield
         finally:
-            if not (loop.finished or loop.torn):
+            if not (loop.finished or loop.update_interrupted):
                 recorder.save(loop, stopped=True)
         if loop.diverged_at[0] is not None:
             raise RlxError(f"Phase {plan.name} diverged by step {loop.step:,}. Lower its rate, under {plan.section}.")
 
     def _take(self, plan: PhasePlan, state: MemberState, trained: bool) -> None:
-        own = {key.removeprefix("model."): v for key, v in state.tensors.items() if key.startswith("model.")}
-        self._models[plan.name].load_member(0, own)
+        weights = {key.removeprefix("model."): v for key, v in state.tensors.items() if key.startswith("model.")}
+        self._models[plan.name].load_member(0, weights)
         steps, error = state.progress.step, state.history[-1][ERROR]
         self.metrics |= {f"{plan.name}/{ERROR}": error, f"{plan.name}/steps": steps}
         done = "done" if trained else "already done"
@@ -138,4 +138,5 @@ def _finished(folder: MemberFolder) -> MemberState | None:
 
 def _keep(folder: MemberFolder, state: MemberState) -> None:
     if _finished(folder) is None:
+        folder.repair()
         folder.write("finished", state.progress, state.history, state.tensors, kept=1)

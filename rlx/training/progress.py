@@ -5,8 +5,8 @@ import logging
 import time
 from typing import Self
 
+from rlx.runs.results import RETURN, mean_and_error
 from rlx.training.loop import Loop
-from rlx.training.results import RETURN, mean_and_error
 
 log = logging.getLogger("rlx")
 
@@ -45,7 +45,7 @@ class ProgressBar:
         if returns:
             self._score = f", return {mean_and_error(returns)[0]:,.1f}"
         rate = (loop.step - self._began[0]) / (time.monotonic() - self._began[1])
-        left = datetime.timedelta(seconds=round(max(0, train.total_train_steps - loop.step) / rate))
+        left = datetime.timedelta(seconds=round(max(0, train.total_train_steps - loop.step) / rate) if rate > 0 else 0)
         line = f"{loop.step:,}/{train.total_train_steps:,} {loop.unit}, {left} left{self._score}"
         self._bar.update(self._task, completed=loop.step, description=line)
         if (

@@ -6,21 +6,21 @@ import torch
 from torch import Tensor
 
 from rlx.algorithms import registry
-from rlx.algorithms.base import Setup, Supply
+from rlx.algorithms.base import DataAccess, Setup
 from rlx.config.schedule import phases_of
 from rlx.config.tree import Config
 from rlx.core.errors import UserError
 from rlx.core.members import Members
-from rlx.data.buffer import is_buffered
+from rlx.data.batches.buffer import is_buffered
 from rlx.data.units import Units
 from rlx.evaluation.policies import ONLINE, PHASE, StackPolicy
 from rlx.training.phase_plan import PhasePlan
 
 
-def build_stack(config: Config, units: Units, device: torch.device, supply: Supply | None = None) -> StackPolicy:
-    """Fresh members, one for each of the config's seeds. Without a supply they can act, but not train."""
-    members, kind = Members(config.train.seeds, device), units.spaces.discrete
-    algorithm = registry.algorithm_class(config.model.model_name, discrete=kind)
+def build_stack(config: Config, units: Units, device: torch.device, data: DataAccess | None = None) -> StackPolicy:
+    """Fresh members, one for each of the config's seeds. Without data they can act, but not train."""
+    members, discrete = Members(config.train.seeds, device), units.spaces.discrete
+    algorithm = registry.algorithm_class(config.model.model_name, discrete=discrete)
     models = {name: PhasePlan(name, config).model(units, device) for name in phases_of(config)}
     setup = Setup(
         members=members,
@@ -34,7 +34,7 @@ def build_stack(config: Config, units: Units, device: torch.device, supply: Supp
         reward_shift=units.reward_shift,
         models=models,
         buffer_size=config.train.model_buffer_size,
-        supply=supply,
+        data_access=data,
         units=units,
         tasks=len(config.online.tasks) if isinstance(config.online.tasks, tuple) else 1,
     )
@@ -42,12 +42,12 @@ def build_stack(config: Config, units: Units, device: torch.device, supply: Supp
 
 
 def load_members(stack: StackPolicy, tensors: Sequence[dict[str, Tensor]], *, buffers: bool = True) -> None:
-    """Without `buffers`, the stack's own stay as they are."""
+    """Load saved members into the stack. Without `buffers`, the stack keeps its replay buffers."""
     kept = {} if buffers else {key: value for key, value in stack.algorithm.state().items() if is_buffered(key)}
     try:
         for member, saved in enumerate(tensors):
-            own = {key: value for key, value in saved.items() if not key.startswith((PHASE, ONLINE))}
-            stack.algorithm.load_member(member, own | {key: value[member] for key, value in kept.items()})
+            agent = {key: value for key, value in saved.items() if not key.startswith((PHASE, ONLINE))}
+            stack.algorithm.load_member(member, agent | {key: value[member] for key, value in kept.items()})
         if any(key.startswith(PHASE) for key in tensors[0]):
             for name, model in stack.carried.items():
                 prefix = f"{PHASE}{name}."
@@ -58,6 +58,6 @@ def load_members(stack: StackPolicy, tensors: Sequence[dict[str, Tensor]], *, bu
 
 
 def member_tensors(stack: StackPolicy, member: int) -> dict[str, Tensor]:
-    """Its own state and, once they are trained, the phases' models that its policy uses."""
+    """A member's state and, once they are trained, the phases' models that its policy uses."""
     shared = stack.carried_state() if stack.trained else {}
     return stack.algorithm.member_state(member) | {key: value[0].to("cpu", copy=True) for key, value in shared.items()}

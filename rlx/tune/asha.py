@@ -6,11 +6,11 @@ from types import SimpleNamespace
 from ray.tune.schedulers import ASHAScheduler
 
 from rlx.config.sweep import Asha, SweepSpec
-from rlx.training.sweep_folder import SweepFolder
+from rlx.runs.sweep_folder import SweepFolder
 from rlx.tune.plan import PlannedRun
 
 
-class Rungs:
+class AshaScheduler:
     """Tune's snapshots leave the scheduler out. Here it is told again what the run folders hold."""
 
     def __init__(self, sweep: SweepFolder, spec: SweepSpec, options: Asha, runs: list[PlannedRun]) -> None:

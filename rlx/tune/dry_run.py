@@ -1,19 +1,15 @@
 """What a sweep would do, and cost, without starting Ray or writing to its folder."""
 
-import functools
+import dataclasses
 import os
 from typing import Any
 
 from rlx.config.identity import stack_key, stacked
 from rlx.config.sweep import SweepSpec
-from rlx.envs.making import DEFAULT_TIME_LIMIT
-from rlx.envs.timestep import Timestep
-from rlx.jobs import is_online
-from rlx.online.trial_run import measure_online
+from rlx.jobs.costs import PROCESS_BYTES, Cost
+from rlx.runs.destination import out_folder
+from rlx.runs.sweep_folder import SweepFolder
 from rlx.tracking.target import choose_target
-from rlx.training.destination import out_folder
-from rlx.training.sweep_folder import SweepFolder
-from rlx.training.trial_run import PROCESS_BYTES, Cost, measure
 from rlx.tune.opening import check_resume, pack, runs_to_open
 from rlx.tune.plan import Planner, with_resources
 from rlx.tune.sizing import suggest_members
@@ -27,7 +23,7 @@ _START_SECONDS = 20
 def dry_run(spec: SweepSpec, out: str | os.PathLike[str] | None) -> dict[str, Any]:
     """Updates and rollouts are timed on this machine. Under Optuna, random settings stand in for its proposals."""
     sweep, planner = SweepFolder(out_folder(out, spec.name)), Planner(spec)
-    runs = planner.runs()
+    runs = planner.runs(sweep.recorded_runs())
     choose_target(runs[0].config, sweep.folder)
     check_resume(sweep, spec, runs_to_open(sweep, planner, runs))
 
@@ -36,23 +32,15 @@ def dry_run(spec: SweepSpec, out: str | os.PathLike[str] | None) -> dict[str, An
     for stack in pack(runs, spec.members_per_trial):
         first = by_id[stack[0][0]]
         config = with_resources(stacked([(by_id[run_id].config, seed) for run_id, seed in stack]), spec.resources)
-        kind = (config.model.model_name, len(stack), stack_key(config))
-        like = [cost for known, cost in costs.items() if known[:2] == kind[:2]]
-        if kind not in costs and (len(costs) < _MEASURED_KINDS or not like):
-            opened = functools.partial(planner.dataset, first.config)
-            costs[kind] = (
-                measure_online(config, first.problem, opened)
-                if is_online(config)
-                else measure(config, first.problem, opened())
-            )
-        cost, train = costs.get(kind) or like[-1], config.train
-        evaluations = -(-train.total_train_steps // train.eval_freq)
-        if is_online(config):
-            every = Timestep.of("online.eval_every", config.online.eval_every or config.online.epoch)
-            steps = every.value * (DEFAULT_TIME_LIMIT if every.unit == "episodes" else 1)
-            evaluations = max(-(-train.total_train_steps // steps), len(first.problem.experiences))
-        seconds = train.total_train_steps * cost.update_seconds + evaluations * cost.evaluation_seconds
-        seconds += cost.estimate_seconds + sum(own for name, own in cost.phase_seconds.items() if name not in phases)
+        cost_key = (config.model.model_name, len(stack), stack_key(config))
+        job = dataclasses.replace(first.job, config=config)
+        like = [cost for known, cost in costs.items() if known[:2] == cost_key[:2]]
+        if cost_key not in costs and (len(costs) < _MEASURED_KINDS or not like):
+            costs[cost_key] = job.measure()
+        cost = costs.get(cost_key) or like[-1]
+        seconds = config.train.total_train_steps * cost.update_seconds + job.evaluation_count * cost.evaluation_seconds
+        new_phases = sum(taken for name, taken in cost.phase_seconds.items() if name not in phases)
+        seconds += cost.estimate_seconds + new_phases
         phases.update(cost.phase_seconds)
         trials.append({"members": stack, "seconds": seconds, "memory_bytes": cost.memory_bytes})
 

@@ -9,14 +9,15 @@ from optuna import distributions
 from optuna.trial import TrialState
 
 from rlx.config.loading import applies_to
-from rlx.config.space import Dimension, grid_points, place_of
+from rlx.config.space import Dimension
 from rlx.core.streams import stream
-from rlx.training.sweep_folder import Proposal, SweepFolder
+from rlx.runs.opening import open_run
+from rlx.runs.sweep_folder import Proposal, SweepFolder
 from rlx.tune.plan import PlannedRun, Planner
-from rlx.tune.strategy import Job, Strategy, whole
+from rlx.tune.search import Search, TrialPlan, whole
 
 
-class OptunaSearch(Strategy):
+class OptunaSearch(Search):
     """Each grid point is a study of `samples` trials, which is rebuilt from the run folders for each proposal."""
 
     lookahead = 1
@@ -24,8 +25,7 @@ class OptunaSearch(Strategy):
     def __init__(self, sweep: SweepFolder, runs: list[PlannedRun], planner: Planner) -> None:
         super().__init__(sweep, runs)
         self._planner, self._spec = planner, planner.spec
-        points = grid_points(self._spec.space, self._spec.samples)
-        self._points = {place_of(point, planner.algorithm): point for point in points}
+        self._points = planner.points
         optuna.logging.set_verbosity(optuna.logging.ERROR)
 
     def _open_places(self) -> list[str]:
@@ -35,10 +35,10 @@ class OptunaSearch(Strategy):
     def has_more(self) -> bool:
         return bool(self.waiting or self._open_places())
 
-    def next_job(self) -> Job | None:
+    def next_plan(self) -> TrialPlan | None:
         while not self.waiting and (places := self._open_places()):
             self._propose(places[0])
-        return super().next_job()
+        return super().next_plan()
 
     def _propose(self, place: str) -> None:
         point, record = self._points[place], self.sweep.record
@@ -50,15 +50,14 @@ class OptunaSearch(Strategy):
             and ("model.model_name" in self._spec.space.keys() - point or applies_to(key, algorithm))
         }
         drawn = self._study(place, space).ask({key: _distribution(each) for key, each in space.items()}).params
-        setting = {**point, **{k: space[k].values[v] if space[k].kind == "choice" else v for k, v in drawn.items()}}
-        name = setting.get("model.model_name", algorithm)
-        run = self._planner.run({key: value for key, value in setting.items() if applies_to(key, name)})
+        run = self._planner.run(self._planner.proposed(place, drawn))
+        run = next((known for known in self.runs.values() if known.effect == run.effect), run)
 
         changes: dict[str, Any] = {"proposals": (*record.proposals, Proposal(place, run.id, drawn))}
         if run.id not in self.runs:  # a setting proposed twice is trained once
             self.runs[run.id] = run
-            self.sweep.run(run.id).open(run.config, run.problem, run.params)
-            self.waiting.append(Job(whole(run)))
+            open_run(self.sweep.run(run.id), run.config, run.problem, run.params, named_for_settings=True)
+            self.waiting.append(TrialPlan(whole(run)))
             changes.update(runs=(*record.runs, run.id), stacks=(*record.stacks, whole(run)))
         self.sweep.write(dataclasses.replace(record, **changes))
 

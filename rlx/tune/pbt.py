@@ -14,13 +14,13 @@ from rlx.config.loading import applies_to
 from rlx.config.space import Dimension
 from rlx.config.sweep import Pbt
 from rlx.core.streams import stream
-from rlx.training.run_folder import Change
-from rlx.training.sweep_folder import SweepFolder
+from rlx.runs.run_folder import Change
+from rlx.runs.sweep_folder import SweepFolder
 from rlx.tune.plan import PlannedRun, Planner
-from rlx.tune.strategy import Job, Strategy, whole
+from rlx.tune.search import Search, TrialPlan, whole
 
 
-class Population(Strategy):
+class PbtSearch(Search):
     def __init__(self, sweep: SweepFolder, runs: list[PlannedRun], planner: Planner, options: Pbt) -> None:
         super().__init__(sweep, runs)
         self._planner, self._spec, self._options = planner, planner.spec, options
@@ -30,10 +30,10 @@ class Population(Strategy):
         self._out = 0
         self._advance()
 
-    def on_end(self, job: Job, *, failed: bool) -> None:
+    def on_end(self, plan: TrialPlan, *, failed: bool) -> None:
         self._out -= 1
         if failed:
-            self._failed.add(job.stack[0][0])
+            self._failed.add(plan.stack[0][0])
         if not self._out:
             self._advance()
 
@@ -41,13 +41,14 @@ class Population(Strategy):
         """Queue the runs that are short of the next boundary. If there are none, select there and go on."""
         while True:
             step = min(self.sweep.record.generation + self._interval, self._total)
+            self._fail_unrepeatable()
             living = [run for run in self.runs.values() if run.id not in self._failed]
             behind = [
                 run
                 for run in living
-                if self.sweep.run(run.id).checkpoint_step() < step and not self._is_done(whole(run))
+                if self.sweep.run(run.id).checkpoint_step(verify=True) < step and not self._is_done(whole(run))
             ]
-            self.waiting = [self._job(run, step) for run in behind]
+            self.waiting = [self._plan(run, step) for run in behind]
             self._out = len(behind)
             # With a run missing, a selection would differ from an undisturbed sweep's, so the sweep waits for it.
             if behind or step == self._total or self._failed:
@@ -59,15 +60,27 @@ class Population(Strategy):
                 self._select(group, step)
             self.sweep.write(dataclasses.replace(self.sweep.record, generation=step))
 
-    def _job(self, run: PlannedRun, until: int) -> Job:
-        return Job(whole(run), self._planner.changes(run, self._params(run, until)), until)
+    def _fail_unrepeatable(self) -> None:
+        """A member that has lost every checkpoint since it took another run's weights cannot be trained again."""
+        for run in self.runs.values():
+            folder = self.sweep.run(run.id)
+            taken_at = max((change.step for change in folder.schedule().changes), default=0)
+            for member in map(folder.member, folder.seeds if taken_at else ()):
+                if member.checkpoint_step(verify=True) < taken_at and not member.load_sound():
+                    member.mark(
+                        "failed", f"its checkpoints are lost, and so are the weights it took at step {taken_at:,}"
+                    )
+                    self._failed.add(run.id)
+
+    def _plan(self, run: PlannedRun, until: int) -> TrialPlan:
+        return TrialPlan(whole(run), self._planner.changes(run, self._params(run, until)), until)
 
     def _params(self, run: PlannedRun, before: int) -> dict[str, Any]:
         changes = [change for change in self.sweep.run(run.id).schedule().changes if change.step < before]
         return changes[-1].params if changes else run.params
 
     def _select(self, group: list[PlannedRun], step: int) -> None:
-        """Doing this twice changes nothing, so it may be cut short at any point."""
+        """Replace the group's worst runs. Doing so twice changes nothing, so it may be cut short at any point."""
         scores = {run.id: self.sweep.run(run.id).score_at(self._spec.metric, step) for run in group}
         sign = -1 if self._spec.mode == "max" else 1
         ranking = sorted(group, key=lambda run: (scores[run.id] is None, sign * (scores[run.id] or 0)))

@@ -1,32 +1,33 @@
 """A sweep's settings as checked runs."""
 
+import dataclasses
+import functools
 import importlib.util
 import itertools
 import logging
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from rlx import jobs
 from rlx.config.identity import per_member_keys, short_name, stack_key
+from rlx.config.idle import idle_warning, without_idle
 from rlx.config.loading import applies_to, build_config
-from rlx.config.schedule import needed_phases
-from rlx.config.space import draw_settings
+from rlx.config.space import draw_settings, grid_points, place_of
 from rlx.config.sweep import Asha, Pbt, Resources, SweepSpec
 from rlx.config.tree import Config, ModelSettings
 from rlx.core.errors import ConfigError, suggest
 from rlx.core.records import digest
 from rlx.data.dataset import Dataset
-from rlx.data.loading import open_dataset
+from rlx.data.ingest.loading import open_dataset
 from rlx.data.settings import DataSettings
 from rlx.evaluation.settings import Method
-from rlx.online.scenario import budgets
-from rlx.online.trial_run import online_metric_names
+from rlx.jobs.data_checks import announce_data
+from rlx.jobs.job import Job
+from rlx.jobs.resolving import check_job, job_class, resolve
+from rlx.runs.problem import Problem
 from rlx.training.estimating import discounts
 from rlx.training.phase_plan import PhasePlan
-from rlx.training.preparing import announce
-from rlx.training.problem import Problem
-from rlx.training.trial_run import metric_names
 
 log = logging.getLogger("rlx")
 
@@ -35,8 +36,20 @@ log = logging.getLogger("rlx")
 class PlannedRun:
     id: str
     params: dict[str, Any]
-    config: Config
-    problem: Problem
+    job: Job
+
+    @property
+    def config(self) -> Config:
+        return self.job.config
+
+    @property
+    def problem(self) -> Problem:
+        return self.job.problem
+
+    @functools.cached_property
+    def effect(self) -> str:
+        """A name shared by runs that differ only in settings that have no effect on them."""
+        return short_name(without_idle(self.config), self.problem.fingerprint)
 
 
 class Planner:
@@ -46,20 +59,43 @@ class Planner:
         self.spec = spec
         self.algorithm = str(spec.config.get("model.model_name", ModelSettings.model_name))
         self._datasets: dict[DataSettings, Dataset] = {}
-        self._problems: dict[str, Problem] = {}
+        self._checked: dict[str, Job] = {}
         self._metrics_checked: set[str] = set()
 
     def settings(self) -> list[dict[str, Any]]:
         return draw_settings(self.spec.space, self.spec.samples, self.spec.seed, self.algorithm)
 
-    def runs(self) -> list[PlannedRun]:
-        """Every run of a grid or random search. Settings that come to the same thing are one run."""
+    @functools.cached_property
+    def points(self) -> dict[str, dict[str, Any]]:
+        """The grid's points, by name."""
+        return {place_of(point, self.algorithm): point for point in grid_points(self.spec.space, self.spec.samples)}
+
+    def proposed(self, place: str, drawn: dict[str, Any]) -> dict[str, Any]:
+        """The setting that Optuna's draws at a grid point stand for. It draws a choice by its position."""
+        space = self.spec.space
+        setting = self.points[place] | {
+            k: space[k].values[v] if space[k].kind == "choice" else v for k, v in drawn.items()
+        }
+        name = setting.get("model.model_name", self.algorithm)
+        return {key: value for key, value in setting.items() if applies_to(key, name)}
+
+    def runs(self, recorded: Collection[str] = ()) -> list[PlannedRun]:
+        """Every run of a grid or random search.
+
+        Settings that come to the same thing are one run, unless the sweep's folder has `recorded` them apart.
+        """
         settings = self.settings()
         self._check_space(settings)
-        distinct: dict[str, PlannedRun] = {}
+        every: dict[str, PlannedRun] = {}
         for run in map(self.run, settings):
-            distinct.setdefault(run.id, run)
-        runs = list(distinct.values())
+            every.setdefault(run.id, run)
+        for warning in dict.fromkeys(filter(None, (idle_warning(run.config) for run in every.values()))):
+            log.warning(warning)
+        runs, effects = [], {run.effect for run in every.values() if run.id in recorded}
+        for run in every.values():
+            if run.id in recorded or run.effect not in effects:
+                runs.append(run)
+                effects.add(run.effect)
         _check_search(self, runs)
         if self.ranking_method:
             _check_one_judge(self.ranking_method, runs)
@@ -79,7 +115,14 @@ class Planner:
                 raise ConfigError(f"The space varies {key}, but no setting of this sweep uses that algorithm.")
 
     def _config(self, params: dict[str, Any]) -> Config:
-        config, _ = jobs.resolve([self.spec.config, params], self.dataset)
+        for key, value in params.items():  # they may come from the sweep's folder, which must not name code
+            known = self.spec.space.get(key)
+            if not (known and (isinstance(value, int | float) or digest(value) in map(digest, known.values))):
+                raise ConfigError(
+                    f"A run of this sweep has {key}={value}, which is no longer in its space. "
+                    "Put it back, or choose another --out."
+                )
+        config, _ = resolve([self.spec.config, params], self.dataset)
         methods = (*config.eval.ope.methods, *([self.ranking_method] if self.ranking_method else []))
         return config.replace({"eval.ope.methods": tuple(dict.fromkeys(methods))})
 
@@ -89,18 +132,18 @@ class Planner:
         return next((name for name in get_args(Method) if self.spec.metric.startswith(f"eval/{name}")), None)
 
     def run(self, params: dict[str, Any]) -> PlannedRun:
-        config = self._config(params)
-        problem = self._problem(config)
-        name = short_name(config, problem.fingerprint)
-        return PlannedRun(f"{config.model.model_name}-{name}", params, config, problem)
+        job = self._job(self._config(params))
+        return PlannedRun(
+            f"{job.config.model.model_name}-{short_name(job.config, job.problem.fingerprint)}", params, job
+        )
 
     def changes(self, run: PlannedRun, params: dict[str, Any]) -> dict[str, Any]:
         """The plain keys, with their values, that would differ if a run had these params."""
-        own = run.config.flat()
-        return {key: value for key, value in self._config(params).flat().items() if value != own[key]}
+        current = run.config.flat()
+        return {key: value for key, value in self._config(params).flat().items() if value != current[key]}
 
     def population(self, run: PlannedRun) -> str:
-        """The same for runs between which PBT may pass weights."""
+        """A key shared by the runs between which PBT may pass weights."""
         grid = {key: value for key, value in run.params.items() if self.spec.space[key].kind == "grid"}
         return digest([stack_key(run.config), run.config.train.seeds, grid])
 
@@ -109,26 +152,22 @@ class Planner:
             self._datasets[config.data] = open_dataset(config.data)
         return self._datasets[config.data]
 
-    def _problem(self, config: Config) -> Problem:
-        checks_all = config.train.start_from or needed_phases(config) or jobs.is_online(config)
-        shared = ("model.", "data.", "env.", "eval.", *(("hp.", "train.", "online.") if checks_all else ()))
-        key = digest({name: value for name, value in config.flat().items() if name.startswith(shared)})
-        if key not in self._problems:
-            dataset = self.dataset(config) if config.data.path else None
-            problem = jobs.prepare(config, dataset)
-            if all(known.fingerprint != problem.fingerprint for known in self._problems.values()):
-                announce(config, problem)
-            kind = digest([config.model, config.data, config.env, config.eval, config.online])
-            if kind not in self._metrics_checked:
-                self._check_metric(config, problem, dataset)
-                self._metrics_checked.add(kind)
-            self._problems[key] = problem
-        return self._problems[key]
+    def _job(self, config: Config) -> Job:
+        sections = job_class(config).checked_sections(config)
+        key = digest({name: value for name, value in config.flat().items() if name.startswith(sections)})
+        if key not in self._checked:
+            job = check_job(config, self.dataset(config) if config.data.path else None)
+            if all(known.problem.fingerprint != job.problem.fingerprint for known in self._checked.values()):
+                announce_data(config, job.problem)
+            metrics_key = digest([config.model, config.data, config.env, config.eval, config.online])
+            if metrics_key not in self._metrics_checked:
+                self._check_metric(job)
+                self._metrics_checked.add(metrics_key)
+            self._checked[key] = job
+        return dataclasses.replace(self._checked[key], config=config)
 
-    def _check_metric(self, config: Config, problem: Problem, dataset: Dataset | None) -> None:
-        offline = dataset and not jobs.is_online(config)
-        metric = self.spec.metric
-        names = metric_names(config, problem, dataset) if dataset and offline else online_metric_names(config, problem)
+    def _check_metric(self, job: Job) -> None:
+        config, problem, metric, names = job.config, job.problem, self.spec.metric, job.metric_names()
         if metric in names:
             return
         choices = list(dict.fromkeys(["eval/fqe", "eval/mb_ope", *names]))
@@ -186,7 +225,7 @@ def _check_search(planner: Planner, runs: list[PlannedRun]) -> None:
             "ASHA, PBT and Optuna need one run, with all its seeds, in each trial. "
             "Leave members_per_trial out, or set it to the number of seeds."
         )
-    if any(len(run.config.train.seeds) > 1 and not jobs.can_stack(run.config) for run in runs):
+    if any(len(run.config.train.seeds) > 1 and not run.job.can_stack for run in runs):
         raise ConfigError(
             "ASHA, PBT and Optuna need a run's seeds side by side, which rules out sb3 and counting in episodes. "
             "Give one seed."
@@ -194,9 +233,7 @@ def _check_search(planner: Planner, runs: list[PlannedRun]) -> None:
     for run in runs if spec.scheduler else ():
         total, scheduler = run.config.train.total_train_steps, spec.scheduler
         first = scheduler.interval(total) if isinstance(scheduler, Pbt) else min(scheduler.rungs(total), default=0)  # type: ignore[union-attr]
-        if first % run.config.online.num_envs or (
-            jobs.is_online(run.config) and any(own.unit != "steps" for own in budgets(run.config))
-        ):
+        if not run.job.can_pause_at(first):
             raise ConfigError(
                 "A scheduler needs budgets in steps, and intervals that are multiples of online.num_envs."
             )

@@ -12,9 +12,9 @@ from rich.text import Text
 
 from rlx.core.storage import Folder
 from rlx.core.wording import table
-from rlx.training.checkpoints import MemberFolder
-from rlx.training.results import Run, Sweep
-from rlx.training.sweep_folder import SweepFolder
+from rlx.runs.checkpoints import MemberFolder
+from rlx.runs.results import Run, Sweep
+from rlx.runs.sweep_folder import SweepFolder
 
 log = logging.getLogger("rlx")
 
@@ -40,9 +40,9 @@ def status_table(runs: list[Run], metric: str) -> str:
     return table(("run", "status", " or ".join(sorted({run.unit for run in runs})), metric, "settings"), rows)
 
 
-def phases_text(job: Folder) -> str:
+def phases_text(folder: Folder) -> str:
     """The phases that are in training in a sweep's or a run's folder, which its runs' steps do not count."""
-    home = job / "phases"
+    home = folder / "phases"
     manifests = {name: MemberFolder(home / name).manifest() for name in sorted(home.names())}
     return "".join(
         f"; phase {name.partition('-')[0]} is at {manifest.progress.step:,} updates"

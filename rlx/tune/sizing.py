@@ -7,19 +7,19 @@ import psutil
 import torch
 
 from rlx.config.sweep import SweepSpec
-from rlx.training.trial_run import PROCESS_BYTES
+from rlx.jobs.costs import PROCESS_BYTES
 from rlx.tune.opening import pack
 from rlx.tune.plan import PlannedRun
 
 
 def members_for(total: int, seeds: int, *, slots: int, free_bytes: float, member_bytes: float) -> int:
-    """The most that fit in half of a slot's free memory and leave no slot idle, in whole runs if one fits."""
-    most = max(1, min(math.ceil(total / slots), int(free_bytes / slots / 2 / member_bytes)))
-    return most - most % seeds if most > seeds else most
+    """The most members that fit in half of a slot's free memory and leave no slot idle, in whole runs if one fits."""
+    max_members = max(1, min(math.ceil(total / slots), int(free_bytes / slots / 2 / member_bytes)))
+    return max_members - max_members % seeds if max_members > seeds else max_members
 
 
 def suggest_members(spec: SweepSpec, runs: list[PlannedRun], member_bytes: float, dataset_bytes: int) -> int | None:
-    """For this machine. There is none if the trials need a GPU that it lacks, or if the search decides."""
+    """`members_per_trial` for this machine, or None if the trials need a GPU that it lacks, or the search decides."""
     if spec.scheduler or spec.search == "optuna" or (spec.resources.gpu and not torch.cuda.is_available()):
         return None
     if spec.resources.gpu:
@@ -31,5 +31,5 @@ def suggest_members(spec: SweepSpec, runs: list[PlannedRun], member_bytes: float
         free = psutil.virtual_memory().available - slots * PROCESS_BYTES
     seeds = [len(run.config.train.seeds) for run in runs]
     stacks = pack(runs, sum(seeds))
-    most = members_for(sum(seeds), max(seeds), slots=slots, free_bytes=free, member_bytes=member_bytes)
-    return min(most, max(map(len, stacks)))
+    max_members = members_for(sum(seeds), max(seeds), slots=slots, free_bytes=free, member_bytes=member_bytes)
+    return min(max_members, max(map(len, stacks)))

@@ -1,4 +1,4 @@
-"""Running a strategy's jobs as Tune trials, each an instance of its algorithm's registered RLlib class."""
+"""The driver's side of a sweep: handing Tune the trials that a search plans, and acting on how they end."""
 
 import contextlib
 import dataclasses
@@ -16,30 +16,34 @@ from ray import tune
 from ray.tune.experiment import Experiment, Trial
 from ray.tune.search import SearchAlgorithm
 
-from rlx.algorithms import registry
 from rlx.config.identity import per_member_keys, stacked
 from rlx.config.sweep import SweepSpec
+from rlx.core import trust
+from rlx.core.credentials import redact
 from rlx.core.errors import RlxError
-from rlx.rllib import register_with_tune
-from rlx.rllib.assignment import Assignment
-from rlx.training.sweep_folder import Stack
-from rlx.tune.asha import Rungs
+from rlx.runs.sweep_folder import Stack
+from rlx.tune.asha import AshaScheduler
+from rlx.tune.assignment import Assignment
 from rlx.tune.plan import with_resources
-from rlx.tune.strategy import Job, Strategy
+from rlx.tune.search import Search, TrialPlan
+from rlx.tune.trainable import SweepTrial
 
 log = logging.getLogger("rlx")
+_TRAINABLE = "rlx_sweep_trial"
 
 
 class TrialQueue(SearchAlgorithm):
-    """Hands Tune its trials. Unlike Tune's own searchers, it may give each a different algorithm."""
+    """Hands Tune its trials. It retries them itself, to count failures for each checkpoint."""
 
-    def __init__(self, spec: SweepSpec, strategy: Strategy, rungs: Rungs | None, stopping: Callable[[], bool]) -> None:
-        self._spec, self._strategy, self._rungs, self._interrupted = spec, strategy, rungs, stopping
+    def __init__(
+        self, spec: SweepSpec, search: Search, asha: AshaScheduler | None, stopping: Callable[[], bool]
+    ) -> None:
+        self._spec, self._search, self._asha, self._interrupted = spec, search, asha, stopping
         self.error: RlxError | None = None
-        self._sweep, self._working_dir = strategy.sweep, str(Path.cwd())
-        self._jobs: dict[str, Job] = {}
-        """Those that are with Tune now, by trial id."""
-        self._again: list[Job] = []
+        self._sweep, self._working_dir = search.sweep, str(Path.cwd())
+        self._plans: dict[str, TrialPlan] = {}
+        """The plans that are with Tune now, by trial id."""
+        self._again: list[TrialPlan] = []
         self._failures: Counter[tuple[Stack, int]] = Counter()
 
     def add_configurations(self, experiments: list[Experiment]) -> None:
@@ -56,86 +60,86 @@ class TrialQueue(SearchAlgorithm):
         except RlxError as error:
             self.error = self.error or error
 
+    def check_lock(self) -> None:
+        self._sweep.folder.check_lock()
+
     def is_finished(self) -> bool:
-        return self.stopping() or not (self._jobs or self._again or self._strategy.has_more())
+        return self.stopping() or not (self._plans or self._again or self._search.has_more())
 
     def next_trial(self) -> Trial | None:
-        job = None
+        plan = None
         with self.guarded():
-            job = None if self.stopping() else self._again.pop(0) if self._again else self._strategy.next_job()
-        if job is None:
+            plan = None if self.stopping() else self._again.pop(0) if self._again else self._search.next_plan()
+        if plan is None:
             return None
-        assignment = self._assignment(job)
-        name = f"rlx.{assignment.config['model.model_name']}"
-        trial = Trial(name, config={"assignment": dataclasses.asdict(assignment)}, storage=self._storage)
-        self._jobs[trial.trial_id] = job
+        assignment = self._assignment(plan)
+        trial = Trial(_TRAINABLE, config={"assignment": dataclasses.asdict(assignment)}, storage=self._storage)
+        self._plans[trial.trial_id] = plan
         return trial
 
-    def _assignment(self, job: Job) -> Assignment:
-        runs, resources = self._strategy.runs, self._spec.resources
-        first = runs[job.stack[0][0]]
-        stack = stacked([(runs[run_id].config.replace(job.changes), seed) for run_id, seed in job.stack])
+    def _assignment(self, plan: TrialPlan) -> Assignment:
+        runs, resources = self._search.runs, self._spec.resources
+        first = runs[plan.stack[0][0]]
+        stack = stacked([(runs[run_id].config.replace(plan.changes), seed) for run_id, seed in plan.stack])
         varying = ("train.seeds", *per_member_keys(stack))
-        # Tune reuses an actor for any trial that asks for the same resources. Asking for a few bytes of
-        # memory, different for each algorithm, keeps it from giving a trial an actor of another class.
-        mark = 1 + registry.names().index(stack.model.model_name)
         return Assignment(
             config=with_resources(first.config, resources).flat(),
             stack={key: value for key, value in stack.flat().items() if key in varying},
             problem=first.problem,
-            members=tuple(self._sweep.run(run_id).member(seed).folder.location for run_id, seed in job.stack),
+            members=tuple(self._sweep.run(run_id).member(seed).folder.location for run_id, seed in plan.stack),
             working_dir=self._working_dir,
-            resources={"CPU": resources.cpu, "GPU": resources.gpu, "memory": mark},
-            milestones=(job.until,) if job.until else self._rungs.steps(first) if self._rungs else (),
-            until=job.until,
+            resources={"CPU": resources.cpu, "GPU": resources.gpu},
+            milestones=(plan.until,) if plan.until else self._asha.steps(first) if self._asha else (),
+            until=plan.until,
+            trusted=trust.granted(),
         )
 
     def judge(self, trial_id: str, result: dict[str, Any]) -> bool:
         """Whether the scheduler stops this trial now."""
-        if not self._rungs or result["done"] or trial_id not in self._jobs:
+        if not self._asha or result["done"] or trial_id not in self._plans:
             return False
-        return self._rungs.judge(self._strategy.runs[self._jobs[trial_id].stack[0][0]], result["step"])
+        return self._asha.judge(self._search.runs[self._plans[trial_id].stack[0][0]], result["step"])
 
     def ended(self, trial: Trial) -> None:
-        job, failure = self._jobs.pop(trial.trial_id), trial.last_result.get("failure")
+        plan, failure = self._plans.pop(trial.trial_id), trial.last_result.get("failure")
         if failure:  # rlx's own message: trying again would not help
-            self._fail(job, failure, None)
+            self._fail(plan, failure, None)
         elif not self.stopping():
-            self._strategy.on_end(job, failed=False)
+            self._search.on_end(plan, failed=False)
 
     def crashed(self, trial: Trial) -> None:
         """Try again from the checkpoint. Failures are counted for each checkpoint, so a long run outlives many."""
-        job, trace = self._jobs.pop(trial.trial_id), _last_error(trial)
-        run_id, seed = job.stack[0]
-        place = (job.stack, self._sweep.run(run_id).member(seed).checkpoint_step())
+        plan, trace = self._plans.pop(trial.trial_id), _last_error(trial)
+        run_id, seed = plan.stack[0]
+        place = (plan.stack, self._sweep.run(run_id).member(seed).checkpoint_step())
         self._failures[place] += 1
         reason = trace.splitlines()[-1]
         # It may have died between saving a rung and reporting it.
-        if self._rungs and self._rungs.judge(self._strategy.runs[run_id], self._sweep.run(run_id).checkpoint_step()):
-            self._strategy.on_end(job, failed=False)
+        if self._asha and self._asha.judge(self._search.runs[run_id], self._sweep.run(run_id).checkpoint_step()):
+            self._search.on_end(plan, failed=False)
         elif self._failures[place] <= self._spec.retries:
             log.info(f"A trial of {run_id} failed, and starts again from step {place[1]:,}: {reason}")
-            self._again.append(job)
+            self._again.append(plan)
         else:
-            self._fail(job, reason, trace)
+            self._fail(plan, reason, trace)
 
-    def _fail(self, job: Job, reason: str, trace: str | None) -> None:
-        for run_id, seed in job.stack:
+    def _fail(self, plan: TrialPlan, reason: str, trace: str | None) -> None:
+        for run_id, seed in plan.stack:
             member = self._sweep.run(run_id).member(seed)
             if not member.done():
                 member.mark("failed", reason)
             if trace:
                 member.folder.write("error.txt", trace.encode())
-        self._strategy.on_end(job, failed=True)
+        self._search.on_end(plan, failed=True)
 
 
 def _last_error(trial: Trial) -> str:
     """From the driver's own copy. `Trial.get_error` reads the synced one, which is not there yet."""
     text = Path(trial.error_file).read_text(errors="replace") if trial.error_file else ""
-    return re.sub(r"\x1b\[\d+m", "", text).strip() or "The trial's process died."
+    return redact(re.sub(r"\x1b\[\d+m", "", text)).strip() or "The trial's process died."
 
 
-class Overseer(tune.Callback, tune.Stopper):
+class SweepCallback(tune.Callback, tune.Stopper):
     """Passes Tune's events to the queue, and winds the sweep down when it is asked to stop."""
 
     def __init__(self, queue: TrialQueue, tick: Callable[[], None]) -> None:
@@ -162,6 +166,7 @@ class Overseer(tune.Callback, tune.Stopper):
     def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
         self._drained = self._queue.stopping() and not any(trial.status == Trial.RUNNING for trial in trials)
         with self._queue.guarded():
+            self._queue.check_lock()
             self._tick()
 
     def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
@@ -174,27 +179,27 @@ class Overseer(tune.Callback, tune.Stopper):
 
 
 def run_trials(
-    spec: SweepSpec, strategy: Strategy, rungs: Rungs | None, stopping: Callable[[], bool], tick: Callable[[], None]
+    spec: SweepSpec, search: Search, asha: AshaScheduler | None, stopping: Callable[[], bool], tick: Callable[[], None]
 ) -> None:
     """Ray must be connected. `tick` is called several times a second."""
-    register_with_tune()
+    tune.register_trainable(_TRAINABLE, SweepTrial)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     # Waiting trials are what makes an autoscaler add nodes.
     slots = int(ray.cluster_resources().get("CPU", 0) / spec.resources.cpu)
     os.environ.setdefault(
-        "TUNE_MAX_PENDING_TRIALS_PG", str(strategy.lookahead or max(32 if os.environ.get("RAY_ADDRESS") else 4, slots))
+        "TUNE_MAX_PENDING_TRIALS_PG", str(search.lookahead or max(32 if os.environ.get("RAY_ADDRESS") else 4, slots))
     )
-    queue = TrialQueue(spec, strategy, rungs, stopping)
-    overseer = Overseer(queue, tick)
+    queue = TrialQueue(spec, search, asha, stopping)
+    callback = SweepCallback(queue, tick)
     # The run folders are the record. Tune's own files are never read again.
     with tempfile.TemporaryDirectory(prefix="rlx-tune-") as scratch:
         tune.run(
-            f"rlx.{registry.names()[0]}",  # Tune wants one name here, but each trial has its own
+            _TRAINABLE,
             name="sweep",
             search_alg=queue,
             storage_path=scratch,
-            callbacks=[overseer],
-            stop=overseer,
+            callbacks=[callback],
+            stop=callback,
             reuse_actors=True,
             raise_on_failed_trial=False,
             verbose=0,

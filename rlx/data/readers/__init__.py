@@ -1,17 +1,19 @@
-"""A reader for each format. Each gives a `Log`."""
+"""A reader for each format, and for arrays and DataFrames from Python. Each gives a `Log`."""
 
 import contextlib
-import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from rlx.core.errors import DataError
-from rlx.data.log import Log
-from rlx.data.readers import hdf5, minari, npz, rllib_json, rllib_parquet, table
-from rlx.data.readers.faults import damage_reported, pickle_refused
-from rlx.data.settings import ReadingSettings
-from rlx.data.sources import files_in
-from rlx.data.table_settings import TableSettings
+from rlx.core.settings import changed_fields
+from rlx.data.readers import hdf5, minari, rllib_files, table
+from rlx.data.readers.flat import flat_log, read_npz
+from rlx.data.readers.log import Log, damage_reported, pickle_refused
+from rlx.data.readers.sources import files_in
+from rlx.data.settings import ReadingSettings, TableSettings
 
 _BY_SUFFIX = {
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), "HDF5"),
@@ -37,13 +39,13 @@ def read(path: Path, settings: ReadingSettings, scratch: Path) -> Iterator[Log]:
             elif kind == "HDF5":
                 log = open_files.enter_context(hdf5.read(files[0], scratch))
             elif kind == "NumPy":
-                log = open_files.enter_context(npz.read(files[0], scratch))
+                log = open_files.enter_context(read_npz(files[0], scratch))
             elif kind == "RLlib JSON":
-                log = rllib_json.read(files, scratch)
+                log = rllib_files.read_json(files, scratch)
             elif kind == "RLlib columns":
-                log = rllib_parquet.read_columns(files, scratch)
+                log = rllib_files.read_columns(files, scratch)
             else:
-                log = rllib_parquet.read_episodes(files, scratch)
+                log = rllib_files.read_episodes(files, scratch)
         yield log
 
 
@@ -54,9 +56,7 @@ def refuse_column_keys(settings: TableSettings, source: str) -> None:
 
 
 def _column_keys(settings: TableSettings) -> list[str]:
-    defaults = TableSettings()
-    names = (field.name for field in dataclasses.fields(TableSettings))
-    return [f"data.{name}" for name in names if getattr(settings, name) != getattr(defaults, name)]
+    return [f"data.{name}" for name in changed_fields(settings, TableSettings)]
 
 
 def _kind(file: Path, as_table: bool) -> str | None:
@@ -64,7 +64,7 @@ def _kind(file: Path, as_table: bool) -> str | None:
         return kind
     if not as_table:
         with damage_reported(file.name):
-            if kind := "RLlib JSON" if rllib_json.holds_batches(file) else rllib_parquet.kind_of(file):
+            if kind := "RLlib JSON" if rllib_files.holds_batches(file) else rllib_files.kind_of(file):
                 return kind
     return "table" if table.is_table(file) else None
 
@@ -96,3 +96,24 @@ def _choose(path: Path, *, as_table: bool) -> tuple[str, list[Path]]:
             f"Name one, such as {files[0].relative_to(path)}, and list the others in data.mix."
         )
     return kind, files
+
+
+def read_memory(source: Any, settings: ReadingSettings, scratch: Path) -> Log:
+    if hasattr(source, "columns"):
+        return table.read_frame(source, settings, scratch)
+    if not isinstance(source, Mapping):
+        raise DataError(
+            f"A dataset is a path, a Minari id, a DataFrame or a dict of arrays, not a {type(source).__name__}."
+        )
+    refuse_column_keys(settings, "a dictionary of arrays")
+    return flat_log(_as_arrays(source), "arrays")
+
+
+def _as_arrays(source: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return {
+            name: _as_arrays(value) if isinstance(value, Mapping) else np.asarray(value)
+            for name, value in source.items()
+        }
+    except ValueError as error:
+        raise DataError("An array has rows of different lengths. Join the episodes, and mark their ends.") from error

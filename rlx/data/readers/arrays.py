@@ -1,7 +1,8 @@
-"""Arrays that are read a slice at a time, and observations made of several of them."""
+"""Arrays that are read a slice at a time, observations made of several of them, and episodes joined into a log."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,8 @@ import numpy as np
 from rlx.core.errors import DataError
 from rlx.core.spaces import Layout, Part, flatten, vector_part
 from rlx.data.chunks import Spool, spans
-from rlx.data.limits import check_size
-from rlx.data.log import Rows, width_of
+from rlx.data.dataset import check_size
+from rlx.data.readers.log import Log, Rows, width_of
 
 Tree = Any
 """Rows, or dictionaries and tuples that end in rows."""
@@ -133,3 +134,48 @@ class Columns:
         if not arrays:
             raise DataError("The data has no rows.")
         return arrays
+
+
+@dataclass(frozen=True, kw_only=True)
+class Episode:
+    number: int
+    """Its number in the file."""
+    first_step: int = 0
+    """Where it starts in the file's episode, if that was cut into several."""
+    observations: Rows
+    next_observations: Rows | None = None
+    actions: Rows
+    rewards: Rows | None
+    terminals: np.ndarray
+
+
+def join(episodes: Iterable[Episode], scratch: Path, **fields: Any) -> Log:
+    """A log of the episodes, kept on disk. `fields` are the rest of the `Log`."""
+    columns = Columns(scratch)
+    places = []
+    for episode in episodes:
+        names = ("observations", "next_observations", "actions", "rewards", "terminals")
+        arrays = {name: getattr(episode, name) for name in names if getattr(episode, name) is not None}
+        steps = episode.actions.shape[0]
+        for name, array in arrays.items():
+            if array.shape[0] != steps:
+                raise DataError(
+                    f"Episode {episode.number} has {steps:,} actions but {array.shape[0]:,} {name}. "
+                    "It needs one of each for every step."
+                )
+            for span in spans(steps, width_of(array)):
+                columns.append(name, np.asarray(array[span]))
+        if steps:
+            places.append((steps, episode.number, episode.first_step))
+    joined: dict[str, Any] = columns.finish()
+    lengths, numbers, first_steps = np.array(places).T
+    stops = np.cumsum(lengths)
+    ends = np.zeros(stops[-1], dtype=bool)
+    ends[stops - 1] = True
+
+    def locate(row: int) -> str:
+        at = int(np.searchsorted(stops, row, side="right"))
+        return f"row {row} (episode {numbers[at]}, step {row - stops[at] + lengths[at] + first_steps[at]})"
+
+    joined["terminals"] = joined["terminals"][:, 0]
+    return Log(**joined, ends=ends, marked_episodes=True, locate=locate, **fields)

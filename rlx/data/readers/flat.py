@@ -1,16 +1,20 @@
 """Named arrays with a row for each step, as D4RL, d3rlpy v1, imitation and most scripts save them."""
 
+import contextlib
+import functools
 import re
-from collections.abc import Mapping
+import shutil
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rlx.core.errors import DataError
-from rlx.data.limits import check_size
-from rlx.data.log import Log, Rows, width_of
+from rlx.data.dataset import check_size
 from rlx.data.readers.arrays import Flattened, Picked, Tree, flags, map_tree
-from rlx.data.readers.faults import pickle_refused
+from rlx.data.readers.log import Log, Rows, damage_reported, pickle_refused, width_of
 
 # Names are compared in lower case, without separators or a plural s.
 _NAMES = {
@@ -185,3 +189,42 @@ def _episodes(
     if ends is None and "episode_starts" in marks:
         ends = np.append(marks["episode_starts"][1:], True)
     return terminals, terminals | timeouts if ends is None else ends, ends is not None, warnings
+
+
+@contextlib.contextmanager
+def read_npz(path: Path, scratch: Path) -> Iterator[Log]:
+    """A member of the archive is unpacked to disk when first used, so none has to fit in memory."""
+    with zipfile.ZipFile(path) as archive:
+        members = {
+            name.removesuffix(".npy"): _Member(archive, name, scratch / f"member-{number}.npy")
+            for number, name in enumerate(archive.namelist())
+            if name.endswith(".npy")
+        }
+        if list(members) == ["arr_0"] and members["arr_0"].dtype.hasobject:  # a dictionary passed without **
+            raise pickle_refused("Its only array, arr_0,")
+        yield flat_log(members, "NumPy .npz")
+
+
+class _Member:
+    def __init__(self, archive: zipfile.ZipFile, name: str, copy: Path) -> None:
+        self._archive, self._name, self._copy = archive, name, copy
+        with archive.open(name) as file:
+            first = np.lib.format.read_magic(file) == (1, 0)
+            header = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
+            self.shape, _, self.dtype = header(file)
+        self.ndim = len(self.shape)
+
+    @functools.cached_property
+    def _array(self) -> np.ndarray:
+        if self.dtype.hasobject:
+            raise pickle_refused(self._name.removesuffix(".npy"))
+        with damage_reported():
+            with self._archive.open(self._name) as packed, self._copy.open("wb") as unpacked:
+                shutil.copyfileobj(packed, unpacked, 2**20)
+            return np.asarray(np.load(self._copy, mmap_mode="r", allow_pickle=False))
+
+    def __getitem__(self, span: slice) -> np.ndarray:
+        return self._array[span]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._array, dtype=dtype, copy=copy)

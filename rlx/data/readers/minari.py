@@ -14,13 +14,15 @@ import numpy as np
 from rlx.core.errors import DataError
 from rlx.core.records import refuse_later
 from rlx.core.spaces import Layout, action_values_of, layout_of
-from rlx.data.dataset import Metadata
-from rlx.data.limits import check_size
-from rlx.data.log import Log
-from rlx.data.minari_writer import EXTRAS, FORMAT
-from rlx.data.readers.arrays import Flattened, Picked, Tree, flags
+from rlx.data.dataset import Metadata, check_size
+from rlx.data.readers.arrays import Episode, Flattened, Picked, Tree, flags, join
 from rlx.data.readers.arrow import open_parquet, to_numpy
-from rlx.data.readers.episodes import Episode, join
+from rlx.data.readers.log import Log
+
+FORMAT = 1
+"""Stored as `rlx_format` in the metadata, beside Minari's own version."""
+EXTRAS = "rlx"
+"""The metadata key for what Minari has no field for: `names`, `action_values` and `has_rewards`."""
 
 _PER_STEP = ("actions", "rewards", "terminations", "truncations")
 

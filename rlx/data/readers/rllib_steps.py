@@ -10,9 +10,8 @@ import numpy as np
 from rlx.core.errors import DataError
 from rlx.core.spaces import Layout
 from rlx.data.chunks import spans
-from rlx.data.log import Log, width_of
 from rlx.data.readers.arrays import Columns, Flattened, Picked, Tree, flags, leaves
-from rlx.data.readers.faults import pickle_refused
+from rlx.data.readers.log import Log, pickle_refused, width_of
 
 NUMBERS = ("obs", "new_obs", "actions", "rewards", "terminateds", "truncateds", "dones", "t")
 IDS = ("eps_id", "agent_id", "agent_index")

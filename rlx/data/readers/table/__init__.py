@@ -10,9 +10,9 @@ import numpy as np
 
 from rlx.core.errors import DataError
 from rlx.data.chunks import Spool, spans
-from rlx.data.log import Log
+from rlx.data.readers.log import Log
 from rlx.data.readers.table import files as table_files
-from rlx.data.readers.table.source import Source, database
+from rlx.data.readers.table.source import TableSource, database
 from rlx.data.settings import ReadingSettings
 
 
@@ -26,7 +26,7 @@ def read(files: list[Path], settings: ReadingSettings, scratch: Path) -> Log:
         return _log(sources(files, settings, folder, connection), settings, folder, connection)
 
 
-def sources(files: list[Path], settings: ReadingSettings, folder: Path, connection: Any) -> Iterator[Source]:
+def sources(files: list[Path], settings: ReadingSettings, folder: Path, connection: Any) -> Iterator[TableSource]:
     """Each file in natural order, opened when its turn comes."""
     files = sorted(files, key=lambda file: _natural(str(file)))
     for number, (file, label) in enumerate(zip(files, table_files.labels(files), strict=True)):
@@ -53,7 +53,7 @@ def _natural(text: str) -> list[Any]:
     return [int(part) if index % 2 else part.casefold() for index, part in enumerate(re.split(r"([0-9]+)", text))]
 
 
-def _log(tables: Iterable[Source], settings: ReadingSettings, folder: Path, connection: Any) -> Log:
+def _log(tables: Iterable[TableSource], settings: ReadingSettings, folder: Path, connection: Any) -> Log:
     from rlx.data.readers.table.collecting import Collector
     from rlx.data.readers.table.ordering import arrange
 

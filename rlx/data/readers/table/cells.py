@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rlx.data.limits import check_size
+from rlx.data.dataset import check_size
 from rlx.data.readers.table.source import Cells
 
 BLANKS = ("", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none")

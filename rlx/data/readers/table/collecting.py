@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 
 from rlx.core.errors import DataError, suggest
 from rlx.data.chunks import Spool
-from rlx.data.limits import check_size
+from rlx.data.dataset import check_size
 from rlx.data.readers.table import cells as convert
 from rlx.data.readers.table.cells import BadCell
 from rlx.data.readers.table.columns import Choice, choose, listed, matching
 from rlx.data.readers.table.ordering import Marks
-from rlx.data.readers.table.source import Cells, Source
+from rlx.data.readers.table.source import Cells, TableSource
 from rlx.data.readers.table.times import Dates, holds_dates, holds_times_of_day, on_days, past_midnight
 from rlx.data.settings import ReadingSettings
 
@@ -33,7 +33,7 @@ class Collector:
         self.settings, self.folder, self.connection = settings, folder, connection
         self.lenient = settings.missing == "split"
         self.rows = 0
-        self.sources: list[Source] = []
+        self.sources: list[TableSource] = []
         self.starts: list[int] = []
         self.warnings: list[str] = []
         self.names: dict[str, tuple[str, ...]] = {}
@@ -52,7 +52,7 @@ class Collector:
         self._codes: dict[str, int] = {}
         self._decimal: str | None = None
 
-    def add(self, source: Source) -> None:
+    def add(self, source: TableSource) -> None:
         check_size(columns=len(source.names))
         before = self.rows
         for batch in source.batches:
@@ -87,6 +87,7 @@ class Collector:
             has_ids="episode" in found,
             times=times,
             time_name=self.sources[0].names[self._choice["time"][0]] if times is not None else "",
+            in_seconds=self._dates is not None,
             terminals=found.get("terminal", none),
             truncations=found.get("truncated", none),
             no_action=found["no_action"],
@@ -98,7 +99,7 @@ class Collector:
     def _choose(self, names: list[str], batch: list[Cells]) -> Choice:
         return choose(names, lambda i: convert.looks_numeric(batch[i]), self.settings, self.warnings)
 
-    def _begin(self, source: Source, batch: list[Cells]) -> None:
+    def _begin(self, source: TableSource, batch: list[Cells]) -> None:
         if not self.sources:
             self._choice = self._choose(source.names, batch)
             days = self._choice.pop("date", [None])[0]
@@ -111,7 +112,7 @@ class Collector:
         self._columns = {role: [self._same(i, source) for i in columns] for role, columns in self._choice.items()}
         self._codes, self._decimal = {}, self.settings.decimal
 
-    def _same(self, column: int, source: Source) -> int:
+    def _same(self, column: int, source: TableSource) -> int:
         """Where this file has a column of the first file."""
         first = self.sources[0]
         if source.names == first.names:
@@ -223,12 +224,17 @@ class Collector:
                 continue
             blank = values < 0 if role == "episode" else ~np.isfinite(values).reshape(len(values), -1).any(axis=1)
             blank &= ~no_step | (role == "episode")
-            if blank.any() and not self.lenient:
-                advice = f"Fill it in, set data.{role}=none to ignore the column, {self.or_else}"
-                raise self._refusal(self._columns[role][0], BadCell(int(blank.argmax()), "blank or not finite", advice))
+            if blank.any():
+                self._blank_marks(role, blank)
             found["observations"][blank] = np.nan
             if role in ("terminal", "truncated"):
                 found[role] = values == 1
+
+    def _blank_marks(self, role: str, blank: np.ndarray) -> None:
+        """Called with the rows of a batch whose id, time or flag is blank."""
+        if not self.lenient:
+            advice = f"Fill it in, set data.{role}=none to ignore the column, {self.or_else}"
+            raise self._refusal(self._columns[role][0], BadCell(int(blank.argmax()), "blank or not finite", advice))
 
     def _date_order(self, times: np.ndarray) -> int:
         """Which of the two readings of the dates holds: 0 for day first, 1 for month first."""

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable
 
 from rlx.core.errors import DataError, suggest
-from rlx.data.table_settings import Column, TableSettings
+from rlx.data.settings import Column, TableSettings
 
 Choice = dict[str, list[int]]
 """The positions of the columns under each key, and under `date` a column of days beside the time."""

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from rlx.core.errors import DataError
-from rlx.data.readers.table.source import Source
-from rlx.data.table_settings import TableSettings
+from rlx.data.readers.table.source import TableSource
+from rlx.data.settings import TableSettings
 
 _KINDS = {
     **dict.fromkeys((".csv", ".tsv", ".txt", ".dat"), "text"),
@@ -33,7 +33,7 @@ def labels(files: list[Path]) -> list[str]:
     return [str(file.absolute().relative_to(top)) for file in files]
 
 
-def open_file(file: Path, label: str, copy: Path, settings: TableSettings, connection: Any) -> Source:
+def open_file(file: Path, label: str, copy: Path, settings: TableSettings, connection: Any) -> TableSource:
     """The table in `file`, which is unpacked to `copy` if it is compressed."""
     from rlx.data.readers.table.text import open_text
     from rlx.data.readers.table.typed import open_json, open_parquet

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rlx.core.errors import DataError
-from rlx.data.limits import check_size
+from rlx.data.dataset import check_size
 from rlx.data.readers.table.cells import BLANKS
 from rlx.data.readers.table.columns import is_known
-from rlx.data.table_settings import TableSettings
+from rlx.data.settings import TableSettings
 
 _NUMBER = re.compile(r"[-+−]?(\d+([.,'\u00a0\u202f]\d+)*\.?|[.,]\d+)(e[-+]?\d+)?|[-+]?inf|\[[-+\d\s.,e]*\]", re.I)
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rlx.core.errors import DataError
-from rlx.core.wording import counted
-from rlx.data.table_settings import TableSettings
+from rlx.core.wording import counted, duration
+from rlx.data.settings import TableSettings
 
 
 @dataclass(kw_only=True)
@@ -19,6 +19,8 @@ class Marks:
     has_ids: bool
     times: np.ndarray | None
     time_name: str
+    in_seconds: bool
+    """Whether the times came from dates or times of day. Plain numbers have no known unit."""
     terminals: np.ndarray
     truncations: np.ndarray
     no_action: np.ndarray
@@ -115,12 +117,12 @@ def _put_in_order(plan: Plan, marks: Marks, times: np.ndarray) -> np.ndarray:
     first_sorted, restarts = None, []
     for group in np.flatnonzero(np.logical_or.reduceat(np.append(backward, False), starts)):
         start, stop = starts[group], stops[group]
-        own = times[start:stop]
+        episode_times = times[start:stop]
         back = np.flatnonzero(backward[start : stop - 1])
         back = back[~flagged[start + back]]
         if not len(back):  # each episode has a clock of its own
             continue
-        verdict = _judge(own, timed[start:stop], back)
+        verdict = _judge(episode_times, timed[start:stop], back)
         if verdict == "unclear":
             raise DataError(
                 f"{marks.time_name} runs backward in {_where(start + back[0] + 1, plan, marks)}, and its values "
@@ -134,9 +136,9 @@ def _put_in_order(plan: Plan, marks: Marks, times: np.ndarray) -> np.ndarray:
         first_sorted = first_sorted or _where(start + back[0] + 1, plan, marks)
         if plan.order is None:
             plan.order = np.arange(len(times), dtype=np.int32)
-        order = np.argsort(own, kind="stable")
+        order = np.argsort(episode_times, kind="stable")
         plan.order[start:stop] = plan.order[start:stop][order]
-        own.sort()
+        episode_times.sort()
     if first_sorted:
         plan.warnings.append(
             f"The rows were put in order of {marks.time_name}, which first runs backward in {first_sorted}. "
@@ -205,15 +207,17 @@ def _check_steps(plan: Plan, marks: Marks, times: np.ndarray, settings: TableSet
     gaps = np.flatnonzero(steps > limit * (1 + 1e-6))
     if not len(gaps):
         return
+    first, usual = (duration(step) if marks.in_seconds else f"{step:.4g}" for step in (steps[gaps[0]], period))
     found = (
-        f"{marks.time_name} has {counted(len(gaps), 'gap')} of over {limit:.4g}, where the usual step is {period:.4g}. "
-        f"The first is before {_where(gaps[0] + 1, plan, marks)}."
+        f"{marks.time_name} has {counted(len(gaps), 'gap')}{', the first' * (len(gaps) > 1)} of {first}, before "
+        f"{_where(gaps[0] + 1, plan, marks)}; rows are usually {usual} apart."
     )
     if marks.has_ids and settings.max_gap == "auto":
         plan.warnings.append(f"{found} The episode ids were followed. To cut there too, set data.max_gap={limit:.4g}.")
     else:
         plan.ends[gaps] = True
-        plan.warnings.append(f"{found} Each ends an episode. Set data.max_gap to the longest step to allow, or none.")
+        longest = "the longest step to allow" + ", in seconds" * marks.in_seconds
+        plan.warnings.append(f"{found} Each gap ends an episode. Set data.max_gap to {longest}, or to none.")
 
 
 def _find_final_states(plan: Plan, marks: Marks) -> None:

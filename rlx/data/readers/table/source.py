@@ -10,7 +10,7 @@ Cells = Any
 
 
 @dataclass(kw_only=True)
-class Source:
+class TableSource:
     format: str
     names: list[str]
     batches: Iterator[list[Cells]]
@@ -49,10 +49,13 @@ def database(folder: Path) -> Any:
     return connection
 
 
-def query(connection: Any, sql: str, parameters: list[Any], width: int) -> Iterator[Any]:
-    """A query's result as Arrow batches. It has a cursor of its own, so other queries can run meanwhile."""
+def query(connection: Any, sql: str, parameters: list[Any], width: int, megabytes: int = 300) -> Iterator[Any]:
+    """A query's result as Arrow batches. It has a cursor of its own, so other queries can run meanwhile.
+
+    DuckDB keeps what it has read until it holds that many `megabytes`.
+    """
     with connection.cursor() as cursor:
-        cursor.execute("SET enable_progress_bar = false")
+        cursor.execute(f"SET enable_progress_bar = false; SET GLOBAL memory_limit = '{megabytes}MB'")
         yield from cursor.sql(sql, params=parameters).to_arrow_reader(batch_rows(width))
 
 

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 
 from rlx.core.errors import DataError
 from rlx.data.readers.table.layout import Record, TextLayout, find_layout, records
-from rlx.data.readers.table.source import Cells, Source, batch_rows, literal, query
-from rlx.data.table_settings import TableSettings
+from rlx.data.readers.table.source import Cells, TableSource, batch_rows, literal, query
+from rlx.data.settings import TableSettings
 
 _HEAD_LINES, _HEAD_LETTERS = 300, 2**21
 _CSV = """
@@ -35,7 +35,7 @@ def opened(path: Path, label: str) -> Iterator[IO[str]]:
         raise DataError(f"{label} cannot be split into cells, and may have an unclosed quote: {error}") from error
 
 
-def open_text(path: Path, label: str, settings: TableSettings, connection: Any) -> Source:
+def open_text(path: Path, label: str, settings: TableSettings, connection: Any) -> TableSource:
     with opened(path, label) as file:
         head = list(itertools.islice(file, 3))
         wanted = min(_HEAD_LINES, _HEAD_LETTERS // max(map(len, head), default=1)) + (settings.header_line or 0)
@@ -44,7 +44,7 @@ def open_text(path: Path, label: str, settings: TableSettings, connection: Any) 
             raise DataError(f"{label} is not UTF-8 text. Save it as UTF-8 (in Excel: CSV UTF-8).")
         layout = find_layout(head, label, settings)
     text = _Text(path, label, layout, connection)
-    return Source(
+    return TableSource(
         format="tsv" if layout.delimiter == "\t" else "csv",
         names=layout.names,
         batches=text.batches(),
@@ -73,7 +73,7 @@ class _Text:
         columns = {f"c{i}": "VARCHAR" for i in range(self.width)}
         parameters = [literal(self.path), columns, self.layout.delimiter, self.layout.skip]
         try:
-            for batch in query(self.connection, _CSV, parameters, self.width):
+            for batch in query(self.connection, _CSV, parameters, self.width, megabytes=48 + self.width // 4):
                 cells = _without_empty_rows(batch.columns)
                 if not len(cells[0]):
                     continue

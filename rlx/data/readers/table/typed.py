@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from rlx.core.errors import DataError
-from rlx.data.limits import check_size
-from rlx.data.readers.table.source import Cells, Source, batch_rows, literal, query
+from rlx.data.dataset import check_size
+from rlx.data.readers.table.source import Cells, TableSource, batch_rows, literal, query
 from rlx.data.readers.table.text import opened
 
 _JSON_OPTIONS = "format = ?, records = true, compression = 'uncompressed', hive_partitioning = false"
 
 
-def open_parquet(path: Path, label: str) -> Source:
+def open_parquet(path: Path, label: str) -> TableSource:
     import pyarrow.parquet as pq
 
     def damaged(error: Exception) -> DataError:
@@ -41,13 +41,13 @@ def open_parquet(path: Path, label: str) -> Source:
     return _flat("parquet", label, file.schema_arrow, batches())
 
 
-def open_json(path: Path, label: str, connection: Any) -> Source:
+def open_json(path: Path, label: str, connection: Any) -> TableSource:
     import duckdb
 
     with opened(path, label) as file:
         head = file.read(2**16).lstrip()
     if not head:
-        return Source(format="json lines", names=[], batches=iter(()), label=label)
+        return TableSource(format="json lines", names=[], batches=iter(()), label=label)
     if re.match(r'\{\s*"(columns"\s*:\s*\[|[^"]*"\s*:\s*\{\s*"0"\s*:[^{]*\}\s*,\s*"[^"]*"\s*:\s*\{\s*"0")', head):
         raise DataError(f"{label} is not an object for each row. Save it with to_json(orient='records', lines=True).")
     is_array = head.startswith("[")
@@ -92,7 +92,7 @@ def open_json(path: Path, label: str, connection: Any) -> Source:
     return source
 
 
-def open_frame(frame: Any) -> Source:
+def open_frame(frame: Any) -> TableSource:
     """An index that has a name, or holds times, counts as columns after the others."""
     check_size(rows=len(frame), columns=frame.shape[1])
     names = [".".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns]
@@ -105,7 +105,7 @@ def open_frame(frame: Any) -> Source:
             series.append(values.to_series())
 
     if not names or not len(frame):
-        return Source(format="dataframe", names=names, batches=iter(()))
+        return TableSource(format="dataframe", names=names, batches=iter(()))
 
     def batch(rows: slice) -> Any:
         return pa.record_batch([_from_pandas(column.iloc[rows]) for column in series], names=names)
@@ -126,7 +126,7 @@ def _from_pandas(column: Any) -> Cells:
     return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
 
 
-def _flat(format: str, label: str, schema: Any, batches: Iterable[Any]) -> Source:
+def _flat(format: str, label: str, schema: Any, batches: Iterable[Any]) -> TableSource:
     """A source in which each field of a nested object is a column, named parent.field."""
 
     def names(fields: Any, prefix: str) -> Iterator[str]:
@@ -145,4 +145,4 @@ def _flat(format: str, label: str, schema: Any, batches: Iterable[Any]) -> Sourc
             yield list(leaves(batch.columns))
 
     flat_names = list(names(schema, ""))
-    return Source(format=format, names=flat_names, batches=cells(), label=label)
+    return TableSource(format=format, names=flat_names, batches=cells(), label=label)

@@ -1,0 +1,1 @@
+"""The networks, update steps and losses that several algorithms share."""

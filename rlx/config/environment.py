@@ -1,0 +1,28 @@
+"""The environment that a config names, and the scale of its scores."""
+
+import dataclasses
+
+from rlx.config.tree import Config
+from rlx.envs.making import EnvPlan
+
+
+def env_plan(config: Config, known: EnvPlan | None) -> EnvPlan | None:
+    """The environment that the config names, or else the known one, with the config's arguments."""
+    external = config.env.external
+    if external.env_name and not (known and known.id == external.env_name):
+        known = EnvPlan(id=external.env_name, observe_task=bool(known and known.observe_task))
+    return known and dataclasses.replace(
+        known,
+        kwargs={**known.kwargs, **external.env_kwargs},
+        task={**(known.task or {}), **external.task} if external.task else known.task,
+        max_episode_steps=config.eval.max_episode_steps or known.max_episode_steps,
+    )
+
+
+def score_scale(config: Config, known: tuple[float, float] | None) -> tuple[float, float] | None:
+    external = config.env.external
+    if not external.score_normalize:
+        return None
+    if external.score_norm_min is None or external.score_norm_max is None:
+        return known
+    return external.score_norm_min, external.score_norm_max

@@ -1,0 +1,74 @@
+"""Which of a config's settings can have no effect on its run."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import get_args
+
+from rlx.algorithms import registry
+from rlx.algorithms.base import OnlineMode
+from rlx.config.schedule import phases_of
+from rlx.config.tree import Config, assemble
+from rlx.evaluation.settings import Method
+
+_WITHOUT_VALUES = ("train.discount", "train.n_step", "train.update_rate", "data.reward_scaling")
+_UNREAD = {
+    "bc": _WITHOUT_VALUES,
+    "dmil": _WITHOUT_VALUES,
+    "mopp": ("train.discount", "train.n_step", "train.update_rate", "train.batch_size", "train.weight_decays"),
+    "ppo": ("train.update_rate",),
+}
+"""The shared keys that a built-in algorithm never reads. One that is not listed is taken to read them all."""
+_WITH_MODEL_BUFFER = ("dmil", "mobile", "mopo")
+
+
+def idle_keys(config: Config) -> list[str]:
+    """The keys that differ from their defaults, but can change neither the run's weights nor its logged metrics.
+
+    A key that might matter is never listed. `config` is the one that is trained, with any estimate that a sweep adds.
+    """
+    idle, defaults = tuple(f"{name}." for name in _idle_parts(config)), assemble(type(config.hp), {}).flat()
+    return [key for key, value in config.flat().items() if value != defaults[key] and f"{key}.".startswith(idle)]
+
+
+def idle_warning(config: Config) -> str | None:
+    keys = idle_keys(config)
+    return f"These settings have no effect on training {config.model.model_name}: {', '.join(keys)}." if keys else None
+
+
+def without_idle(config: Config) -> Config:
+    """The config with each idle key at its default, so that two runs that would come out the same compare equal."""
+    defaults = assemble(type(config.hp), {}).flat()
+    return config.replace({key: defaults[key] for key in idle_keys(config)})
+
+
+def _idle_parts(config: Config) -> Iterator[str]:
+    """The keys, and the whole sections, that the run never reads."""
+    name, phases, ope = config.model.model_name, phases_of(config), config.eval.ope
+    yield from (f"train.phases.{phase}" for phase in ("b", "q", "vae_s") if phase not in phases)
+    yield from (f"eval.ope.{method}" for method in get_args(Method) if method not in ope.methods)
+    if not phases:
+        yield "train.phase_seed"
+    for key in (item.name for item in dataclasses.fields(config.env.learned)):
+        unused_block = key in ("prob", "mlp") and key != config.env.learned.dynamic_module_type
+        # A user's algorithm may step an ensemble of its own, whose rewards with_reward decides.
+        if unused_block or ("d" not in phases and (key != "with_reward" or _is_built_in(name))):
+            yield f"env.learned.{key}"
+    if not _is_built_in(name):
+        return
+
+    needs_discount = "q" in phases or any(getattr(ope, method).discount is None for method in ope.methods)
+    yield from (key for key in _UNREAD.get(name, ()) if not (key == "train.discount" and needs_discount))
+    if name not in _WITH_MODEL_BUFFER:
+        yield "train.model_buffer_size"
+    if name in ("cql", "cal_ql") and not getattr(config.hp, "lagrange", True):
+        yield "hp.target_gap"
+    if name in ("bcq", "cql", "dqn") and getattr(config.hp, "target_update_interval", None):
+        yield "train.update_rate"
+
+
+def _is_built_in(name: str) -> bool:
+    """False for a user's algorithm or strategy, which may read whatever it is given."""
+    forms = registry.forms(name).values()
+    return all(
+        form.__module__.startswith("rlx.algorithms.") and form.online_mode != OnlineMode.USER_STRATEGY for form in forms
+    )

@@ -1,0 +1,87 @@
+"""Each field of a batch, gathered from the dataset's rows and scaled."""
+
+import functools
+
+import numpy as np
+
+from rlx.core.errors import ConfigError
+from rlx.data.batches.history import scaled_observations
+from rlx.data.dataset import Dataset
+from rlx.data.units import Units
+
+
+class Fields:
+    """Rows are [step, member, batch]. Each field comes back with the batch axis last."""
+
+    def __init__(self, dataset: Dataset, units: Units, discounts: np.ndarray, n_step: int) -> None:
+        """`discounts` has one γ for each member."""
+        self.dataset, self._units, self.discounts, self._n_step = dataset, units, discounts[:, None], n_step
+        self._returns_to_go = functools.cache(self._compute_returns)
+
+    def at(self, discounts: np.ndarray) -> "Fields":
+        return Fields(self.dataset, self._units, discounts, self._n_step)
+
+    def gather(self, name: str, rows: np.ndarray) -> np.ndarray:
+        dataset, units, last = self.dataset, self._units, self._last(rows)
+        match name:
+            case "observations":
+                return scaled_observations(dataset, units, rows).swapaxes(-1, -2)
+            case "next_observations" | "successors":
+                rows = last if name == "next_observations" else rows
+                return scaled_observations(dataset, units, rows, following=True).swapaxes(-1, -2)
+            case "actions" | "next_actions":
+                rows = rows if name == "actions" else np.minimum(last + 1, self._episode_end(rows))
+                return units.scale_actions(dataset.actions.take(rows, axis=0)).swapaxes(-1, -2)
+            case "past_actions":
+                first = dataset.episode_starts[np.searchsorted(dataset.episode_starts, rows, side="right") - 1]
+                return self.gather("actions", np.maximum(rows - 1, first))
+            case "terminals":
+                return dataset.terminals.take(rows).astype(np.float32)
+            case "successor_known":
+                repeated = (dataset.observations.take(rows, 0) == dataset.next_observations.take(rows, 0)).all(axis=-1)
+                return (~(repeated & dataset.terminals.take(rows))).astype(np.float32)
+            case "next_action_known":
+                return (last < self._episode_end(rows)).astype(np.float32)
+            case "rewards":
+                later = (
+                    self.discounts**k * self._rewards(np.minimum(rows + k, last)) * (rows + k <= last)
+                    for k in range(1, self._n_step)
+                )
+                return sum(later, self._rewards(rows))
+            case "discounts":
+                return self.discounts ** (last - rows + 1).astype(np.float32) * ~dataset.terminals.take(last)
+            case "returns" | "endless_returns":
+                each = [self._returns_to_go(float(gamma), name != "returns") for gamma in self.discounts[:, 0]]
+                return np.stack([returns[rows[:, member]] for member, returns in enumerate(each)], axis=1)
+            case "costs" if dataset.costs is not None:
+                return dataset.costs.take(rows)
+        raise ValueError(f"A batch of this dataset has no field {name!r}.")
+
+    def _episode_end(self, rows: np.ndarray) -> np.ndarray:
+        starts = self.dataset.episode_starts
+        return starts[np.searchsorted(starts, rows, side="right")] - 1
+
+    def _last(self, rows: np.ndarray) -> np.ndarray:
+        """The last row of each backup, which is cut short at its episode's end."""
+        return rows if self._n_step == 1 else np.minimum(rows + self._n_step - 1, self._episode_end(rows))
+
+    def _rewards(self, rows: np.ndarray | slice) -> np.ndarray:
+        if self.dataset.rewards is None:  # only the dynamics are fitted without them
+            return np.zeros_like(self.dataset.terminals[rows], dtype=np.float32)
+        return self.dataset.rewards[rows] * self._units.reward_scale + self._units.reward_shift
+
+    def _compute_returns(self, discount: float, endless: bool) -> np.ndarray:
+        """The discounted sum from every row to its episode's end. Each pass doubles the steps that it covers."""
+        starts = self.dataset.episode_starts
+        ends = starts[1:][np.diff(starts) > 0] - 1
+        returns, reach = self._rewards(slice(None)).astype(np.float64), np.full(len(self.dataset), discount)
+        if endless:
+            if discount == 1:
+                raise ConfigError("Rewards that go on for ever have no sum at train.discount=1. Lower it.")
+            returns[ends[~self.dataset.terminals[ends]]] /= 1 - discount
+        reach[ends], shift = 0, 1
+        while reach.any():
+            returns[:-shift] += reach[:-shift] * returns[shift:]
+            reach[:-shift] *= reach[shift:]
+            shift *= 2
+        return returns.astype(np.float32)

@@ -1,0 +1,187 @@
+"""Batches for every member, gathered a block of updates at a time."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlx.core.members import Members
+from rlx.core.settings import PerMember
+from rlx.core.streams import BLOCK, Noise, stream
+from rlx.data.batches.fields import Fields
+from rlx.data.batches.resident import Resident
+from rlx.data.dataset import Dataset
+from rlx.data.units import Units
+
+
+class Batch:
+    """One update's data, in scaled units. It has the fields that the algorithm asked for."""
+
+    step: int
+    """How many updates came before this one. A CUDA graph can follow `every` and `before`, but not this."""
+    progress: Tensor
+    """`step` as a share of the run: a scalar."""
+    noise: dict[str, Tensor]
+    observations: Tensor
+    """[member, feature, batch]."""
+    actions: Tensor
+    """[member, action, batch], in [-1, 1]. Discrete actions are [member, 1, batch], the choices' numbers."""
+    rewards: Tensor
+    """[member, batch]. With `train.n_step`, the discounted sum over that many steps, or to the episode's end."""
+    next_observations: Tensor
+    """Those after the steps that `rewards` covers."""
+    discounts: Tensor
+    """[member, batch]: the weight of their value, which is γ to the number of steps, or 0 after a terminal."""
+    next_actions: Tensor
+    """The actions logged at `next_observations`."""
+    next_action_known: Tensor
+    """[member, batch]: 0 where the episode has ended and there is no such action, and otherwise 1."""
+    successors: Tensor
+    """The observations one step on, whatever `train.n_step` is."""
+    successor_known: Tensor
+    """[member, batch]: 0 at a terminal after which the log has no observation, and otherwise 1."""
+    past_actions: Tensor
+    """The actions one step earlier, or at an episode's start its own."""
+    terminals: Tensor
+    """[member, batch]: 1 where this very step is a true terminal."""
+    returns: Tensor
+    """[member, batch]: the discounted sum of rewards to the episode's end."""
+    endless_returns: Tensor
+    """The same, if an episode with no terminal went on earning its last reward."""
+    costs: Tensor
+    """[member, batch], from `data.cost_fn`."""
+
+    tasks: Tensor
+    """[member, batch]: online, each step's place in the list of tasks."""
+    logged: int
+    """In a batch that mixes the dataset with other steps, how many of its first rows are the dataset's."""
+
+    def __init__(self, **fields: Any) -> None:
+        self.__dict__.update(fields)
+
+    def every(self, interval: int) -> bool:
+        """Whether this is the last update of an interval."""
+        return self._answer(lambda step: (step + 1) % interval == 0)
+
+    def before(self, count: int) -> bool:
+        """Whether this is among the first so many updates."""
+        return self._answer(lambda step: step < count)
+
+    def _answer(self, question: Callable[[int], bool]) -> bool:
+        return question(self.step)
+
+    if TYPE_CHECKING:  # an on-policy algorithm names the fields of its own examples
+
+        def __getattr__(self, name: str) -> Tensor: ...
+
+
+def bootstrapped(places: np.ndarray, resamples: np.ndarray, count: int) -> np.ndarray:
+    """The row at each place of each resample. It is a hash of the two (SplitMix64's), so no resample is stored."""
+    mixed = (places + (resamples + 1) * count).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    return (mixed % np.uint64(count)).astype(np.int64)
+
+
+class BatchSource(NamedTuple):
+    """Which fields of which rows a batch is made of."""
+
+    dataset: Dataset
+    units: Units
+    rows: np.ndarray | None
+    """Those to draw from, if not all."""
+    fields: Sequence[str]
+    discount: PerMember
+    n_step: int = 1
+
+
+class Sampler:
+    """Draws transitions uniformly, with replacement. A batch depends only on the seed and the step."""
+
+    def __init__(
+        self,
+        source: BatchSource | None,
+        members: Members,
+        *,
+        noise: Mapping[str, Noise],
+        batch_size: int,
+        total_steps: int = 1,
+        earlier_steps: int = 0,
+        resamples: int = 1,
+    ) -> None:
+        """Without a source, a batch has only its noise.
+
+        `earlier_steps` were taken by the run that this one trains on from, and are not drawn again.
+        With several `resamples`, a batch is that many side by side, each from its own fixed bootstrap of the rows.
+        """
+        self._source, self._members, self._noise = source, members, noise
+        self._batch_size, self._resamples = batch_size * resamples, resamples
+        if source:
+            discounts = np.broadcast_to(np.array(source.discount, dtype=np.float32), len(members))
+            self._fields = Fields(source.dataset, source.units, discounts, source.n_step)
+        self._total_steps = total_steps
+        self._first_block = -(-earlier_steps // BLOCK)
+        self._block: tuple[int, list[Batch]] = (-1, [])
+        self._resident: Resident | None = None
+        self._map: Callable[..., Any] = map
+
+    def move_to_device(self, max_bytes: int) -> bool:
+        """Keep the data on the device if it fits, and say whether it did. Batches are the same either way."""
+        assert self._source
+        # One core draws random numbers more slowly than a GPU uses them.
+        self._map = ThreadPoolExecutor().map
+        resident = Resident(self._fields, self._source.fields, self._members.device)
+        if resident.nbytes <= max_bytes:
+            resident.load()
+            self._resident = resident
+        return self._resident is not None
+
+    def batch(self, step: int) -> Batch:
+        block, offset = divmod(step, BLOCK)
+        if self._block[0] != block:
+            self._block = (-1, [])  # free the old block first
+            self._block = (block, self._draw(block))
+        return self._block[1][offset]
+
+    def _draw(self, block: int) -> list[Batch]:
+        number, size = self._first_block + block, self._batch_size
+        fields = self._gather(self._source, number) if self._source else {}
+        noise = {
+            name: self._on_device(self._drawn(f"noise/{name}", number, partial(spec.draw, batch_size=size))).unbind()
+            for name, spec in self._noise.items()
+        }
+        steps = np.arange(block * BLOCK, (block + 1) * BLOCK)
+        fields["progress"] = self._on_device((steps / self._total_steps).astype(np.float32)).unbind()
+        return [
+            Batch(
+                step=int(step),
+                noise={name: values[offset] for name, values in noise.items()},
+                **{name: values[offset] for name, values in fields.items()},
+            )
+            for offset, step in enumerate(steps)
+        ]
+
+    def _gather(self, source: BatchSource, number: int) -> dict[str, tuple[Tensor, ...]]:
+        count, size = len(source.dataset if source.rows is None else source.rows), self._batch_size
+        rows = self._drawn("batch", number, lambda generator: generator.integers(count, size=(BLOCK, size)))
+        if self._resamples > 1:
+            rows = bootstrapped(rows, np.arange(size) * self._resamples // size, count)
+        rows = rows if source.rows is None else source.rows[rows]
+        if resident := self._resident:
+            places = self._on_device(rows)
+            return {name: resident.gather(name, places).contiguous().unbind() for name in source.fields}
+        return {name: self._on_device(self._fields.gather(name, rows)).unbind() for name in source.fields}
+
+    def _drawn(self, name: str, number: int, draw: Callable[[np.random.Generator], np.ndarray]) -> np.ndarray:
+        """[step, member, ...]."""
+        return np.stack(list(self._map(lambda seed: draw(stream(seed, name, number)), self._members.seeds)), axis=1)
+
+    def _on_device(self, block: np.ndarray) -> Tensor:
+        tensor, device = torch.from_numpy(block), self._members.device
+        if device.type == "cuda":  # a copy from pageable memory would wait for the updates before it
+            tensor = tensor.pin_memory()
+        return tensor.to(device, non_blocking=True).contiguous()

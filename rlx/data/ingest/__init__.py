@@ -1,0 +1,1 @@
+"""From a reader's `Log` to a checked `Dataset` in the cache."""

@@ -1,0 +1,97 @@
+"""One pass over a log's numbers: their shapes, what is not finite, and the precision that they need."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlx.core.errors import DataError
+from rlx.core.spaces import column_names, numbered, plain_layout
+from rlx.data.chunks import spans
+from rlx.data.dataset import check_size
+from rlx.data.readers.log import Log, Rows, width_of
+
+_LARGEST = np.finfo(np.float32).max
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scan:
+    unknown: np.ndarray
+    """Rows with a value that is not finite."""
+    spread: np.ndarray
+    """Each column's deviation."""
+    dtype: type
+    """float32, unless that would move some value by over a ten-thousandth of its column's range."""
+
+
+def rows_of(array: Rows, span: slice) -> np.ndarray:
+    chunk = np.asarray(array[span])
+    return chunk.reshape(len(chunk), width_of(array))
+
+
+def arrays_of(log: Log) -> dict[str, Rows]:
+    names = ("observations", "actions", "rewards", "next_observations")
+    return {name: getattr(log, name) for name in names if getattr(log, name) is not None}
+
+
+def names_of(log: Log, array: str) -> tuple[str, ...]:
+    if array in log.names:
+        return log.names[array]
+    if array == "observations":
+        return column_names(log.layout or plain_layout(width_of(log.observations)))
+    return ("rewards",) if array == "rewards" else numbered(array, width_of(getattr(log, array)))
+
+
+def check_shapes(log: Log) -> None:
+    arrays = arrays_of(log)
+    lengths = {name: array.shape[0] for name, array in {**arrays, "end flags": log.ends}.items()}
+    if len(set(lengths.values())) > 1:
+        listed = ", ".join(f"{name} {length:,}" for name, length in lengths.items())
+        raise DataError(f"The arrays must have one row for each step, but their lengths differ: {listed}.")
+    if not len(log.ends):
+        raise DataError("The data has no rows.")
+    for name, array in arrays.items():
+        if np.dtype(array.dtype).kind not in "biuf" or not width_of(array):
+            raise DataError(f"{name} must hold numbers, but has type {array.dtype} and shape {array.shape}.")
+        check_size(rows=len(log.ends), columns=width_of(array))
+    if log.rewards is not None and width_of(log.rewards) != 1:
+        raise DataError(f"rewards must be one number for each step, but has shape {log.rewards.shape}.")
+    if log.next_observations is not None and width_of(log.next_observations) != width_of(log.observations):
+        shapes = f"{log.next_observations.shape}, but observations {log.observations.shape}"
+        raise DataError(f"next_observations has shape {shapes}.")
+
+
+def finite(values: np.ndarray) -> np.ndarray:
+    """Which values are finite in float32."""
+    return np.abs(values) <= _LARGEST
+
+
+def scan(log: Log, name: str, *, needed: np.ndarray | None) -> Scan:
+    """Go through one of the log's arrays. A value that is not finite in a `needed` row is refused."""
+    array, width = getattr(log, name), width_of(getattr(log, name))
+    unknown = np.zeros(len(log.ends), dtype=bool)
+    low, high, error = np.full(width, np.inf), np.full(width, -np.inf), np.zeros(width)
+    origin, total, squares = None, np.zeros(width), np.zeros(width)
+    for span in spans(len(unknown), width):
+        chunk = rows_of(array, span)
+        if not (sound := finite(chunk)).all():
+            unknown[span] = ~sound.all(axis=1)
+            if needed is not None and (wrong := ~sound & needed[span, None]).any():
+                row, column = np.argwhere(wrong)[0]
+                raise DataError(
+                    f"{names_of(log, name)[column]} is {chunk[row, column]} in {log.locate(span.start + row)}: blank, "
+                    "or not finite in float32. Mend it, or set data.missing=split to end episodes at such rows."
+                )
+            chunk = chunk[~unknown[span]]
+        if not len(chunk):
+            continue
+        origin = chunk[0].astype(np.float64) if origin is None else origin
+        offsets = chunk - origin
+        low, high = np.minimum(low, offsets.min(axis=0)), np.maximum(high, offsets.max(axis=0))
+        total += offsets.sum(axis=0)
+        squares += np.einsum("ij,ij->j", offsets, offsets)
+        if not np.can_cast(chunk.dtype, np.float32):
+            error = np.maximum(error, np.abs(chunk - chunk.astype(np.float32)).max(axis=0))
+    count = max(1, int(np.count_nonzero(~unknown)))
+    blurred = np.any((high > low) & (error > 1e-4 * (high - low)))
+    spread = np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
+    return Scan(unknown=unknown, spread=spread, dtype=np.float64 if blurred else np.float32)

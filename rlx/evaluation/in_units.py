@@ -1,0 +1,110 @@
+"""A policy in the data's own units: its scaling, its action bounds, and the guard on its readings.
+
+All of it is written in torch, so that `policy.act` runs the same code that ONNX traces.
+"""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlx.algorithms.base import Algorithm
+from rlx.data.units import Scaler, Units
+
+ABSURD = 1000
+"""A reading is absurd if it lies more than this many of the log's deviations from the log's mean."""
+_LARGEST_SCALED = 1e15
+"""Beyond this, float32 may overflow inside a network, which squares its activations to normalise them."""
+
+
+def _doubles(values: Any) -> Tensor:
+    return torch.tensor(values, dtype=torch.float64)
+
+
+class Scaling:
+    """Converts observations to what the networks see, and their outputs to actions. Only the networks use float32."""
+
+    def __init__(self, units: Units) -> None:
+        self._center, spread = _doubles(units.observations.center), _doubles(units.observations.spread)
+        self._gain = torch.where(spread > 0, 1 / spread, 0)
+        self._choices = _doubles(units.spaces.action_values) if units.spaces.action_values else None
+        self._low, self._high = _doubles(units.action_low), _doubles(units.action_high)
+        self._middle, self._reach = (self._high + self._low) / 2, (self._high - self._low) / 2
+
+    def inputs(self, observations: Tensor) -> Tensor:
+        """[..., column] in float64, to the same shape in float32."""
+        return ((observations - self._center) * self._gain).float()
+
+    def actions(self, outputs: Tensor) -> Tensor:
+        """[..., action] to float64 within the bounds. Discrete actions lose their last axis."""
+        if self._choices is not None:
+            return self._choices[outputs[..., 0]]
+        return (outputs.double() * self._reach + self._middle).maximum(self._low).minimum(self._high)
+
+
+class Guard:
+    """Says which readings a policy acts on: finite ones that are not absurd, and cannot overflow its networks."""
+
+    def __init__(self, units: Units, logged: Scaler | None) -> None:
+        """`logged` is each column's mean and deviation in the log, or None if there was no log."""
+        self._logged = logged
+        self.low, self.high = map(_doubles, _limits(units.observations, logged))
+        layout = units.spaces.layout
+        stops = itertools.accumulate(part.size for part in layout)
+        self._one_hot = [(stop - part.size, stop) for part, stop in zip(layout, stops, strict=True) if part.choices]
+
+    def accepts(self, observations: Tensor) -> Tensor:
+        """[..., column] to a bool for each reading."""
+        return self._and_one_hot(observations, (observations >= self.low) & (observations <= self.high))
+
+    def well_formed(self, observations: Tensor) -> Tensor:
+        """Like `accepts`, but a finite reading may lie any distance from the log."""
+        return self._and_one_hot(observations, observations.isfinite())
+
+    def _and_one_hot(self, observations: Tensor, sound: Tensor) -> Tensor:
+        """`sound`, with the columns of each discrete observation judged by whether they are a one-hot code."""
+        for start, stop in self._one_hot:
+            code = observations[..., start:stop]
+            valid = ((code == 0) | (code == 1)) & (code.sum(dim=-1, keepdim=True) == 1)
+            sound = torch.cat([sound[..., :start], valid, sound[..., stop:]], dim=-1)
+        return sound
+
+    def fault(self, column: int) -> str:
+        """Why a finite reading was not accepted, as a sentence."""
+        if any(start <= column < stop for start, stop in self._one_hot):
+            return "A discrete observation must be one of its choices: 1 in one of its columns, and 0 in the others."
+        if self._logged is None or not self._logged.spread[column]:
+            return "That is too large to act on."
+        mean, deviation = self._logged.center[column], self._logged.spread[column]
+        return f"That is over {ABSURD:,} deviations from the log's mean ({mean:.6g}, with deviation {deviation:.3g})."
+
+
+def _limits(scaler: Scaler, logged: Scaler | None) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest reading that is accepted in each column."""
+    center, spread = np.array(scaler.center), np.array(scaler.spread)
+    reach = np.where(spread > 0, _LARGEST_SCALED * spread, np.finfo(np.float64).max / 2)
+    if logged is None:
+        return center - reach, center + reach
+    mean, deviation = np.array(logged.center), np.array(logged.spread)
+    low, high = mean - ABSURD * deviation, mean + ABSURD * deviation
+    # A flag that is set less than once in a million rows lies that far out whenever it is set.
+    flag = np.abs(deviation**2 - mean * (1 - mean)) <= 1e-3 * deviation**2
+    low, high = np.where(flag, np.minimum(low, 0), low), np.where(flag, np.maximum(high, 1), high)
+    return np.where(deviation > 0, low, center - reach), np.where(deviation > 0, high, center + reach)
+
+
+class GuardedPolicy(torch.nn.Module):
+    """One member's policy as a graph, from [row, column] or [row, step, column] to actions."""
+
+    def __init__(self, algorithm: Algorithm, units: Units, logged: Scaler | None) -> None:
+        super().__init__()
+        self._act, self._scaling, self._guard = algorithm.act, Scaling(units), Guard(units, logged)
+
+    def forward(self, observations: Tensor) -> Tensor:
+        # A graph cannot raise, and ReLU and argmax would turn a NaN into an action that looks sound.
+        usable = self._guard.accepts(observations).flatten(1).all(dim=1)
+        inputs = self._scaling.inputs(observations).flatten(1)
+        actions = self._scaling.actions(self._act(inputs.T[None].contiguous())[0].T)
+        return actions.where(usable if actions.ndim == 1 else usable[:, None], torch.nan)

@@ -1,0 +1,76 @@
+"""Turning what a user hands to a policy into flat rows. Columns that have names are taken by name."""
+
+from typing import Any
+
+import numpy as np
+
+from rlx.core.errors import DataError
+from rlx.core.spaces import Spaces, as_numbers, flatten, plain_layout
+
+
+def flat_readings(spaces: Spaces, observations: Any) -> np.ndarray:
+    """One observation as [column], or several as [row, column], in float64. A masked value becomes NaN."""
+    labels, layout = _labels(observations), spaces.layout
+    if labels is None:
+        return flatten(layout, observations)
+    nested = bool(layout[0].path)
+    if nested and all(labels.count(part.path[0]) == 1 for part in layout):
+        return flatten(layout, observations)
+    names = spaces.observation_names
+    found = [_matches(name, labels) for name in names]
+    if all(found):
+        return _stacked(observations, names, _one_each(names, found))
+    if labels and labels == list(range(len(labels))) and not isinstance(observations, dict):
+        return flatten(plain_layout(len(names)) if nested else layout, observations)
+    if nested:
+        wanted = ", ".join(dict.fromkeys(str(part.path[0]) for part in layout))
+        raise DataError(f"The observation must have each of the keys {wanted} once, or the columns {_listed(names)}.")
+    missing = [name for name, matches in zip(names, found, strict=True) if not matches]
+    raise DataError(
+        f"The observation lacks {_listed(missing)}. Its columns are {_listed(labels)}. Rename them, or give the values "
+        f"by position, as an array (frame.to_numpy()) in the order {_listed(names)}."
+    )
+
+
+def _labels(observations: Any) -> list[Any] | None:
+    """The column names of a dict, a Series, a structured array, or a pandas, Arrow or Polars table."""
+    if isinstance(observations, np.ndarray | np.void):
+        return list(observations.dtype.names) if observations.dtype.names else None
+    if hasattr(observations, "keys"):
+        return list(observations.keys())
+    labels = getattr(observations, "column_names", getattr(observations, "columns", None))
+    return None if labels is None else list(labels)
+
+
+def _matches(name: str, labels: list[Any]) -> list[Any]:
+    """The labels that are exactly this name or, if none is, the same but for letter case and outer spaces."""
+    exact = [label for label in labels if label == name]
+    return exact or [label for label in labels if str(label).strip().casefold() == name.casefold()]
+
+
+def _one_each(names: tuple[str, ...], found: list[list[Any]]) -> list[Any]:
+    for name, matches in zip(names, found, strict=True):
+        if len(matches) > 1:
+            raise DataError(f"The observation has {len(matches)} columns named {name}. Keep one of them.")
+    labels = [matches[0] for matches in found]
+    if len(set(labels)) < len(labels):
+        shared = next(label for label in labels if labels.count(label) > 1)
+        raise DataError(f"The column {shared} could be several of {_listed(names)}. Give the values as an array.")
+    return labels
+
+
+def _stacked(observations: Any, names: tuple[str, ...], labels: list[Any]) -> np.ndarray:
+    columns = [as_numbers(observations[label], name) for name, label in zip(names, labels, strict=True)]
+    for name, column in zip(names, columns, strict=True):
+        if column.ndim > 1:
+            raise DataError(f"{name} has shape {column.shape}, but it must be one number for each row.")
+        if column.shape != columns[0].shape:
+            raise DataError(
+                f"{names[0]} has shape {columns[0].shape}, and {name} has shape {column.shape}. "
+                "Give every column the same number of rows."
+            )
+    return np.stack(columns, axis=-1)
+
+
+def _listed(names: Any) -> str:
+    return ", ".join(map(str, names)) or "none"

@@ -1,0 +1,184 @@
+"""Working out an online run's budget and units, and checking its environments and settings."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from rlx.algorithms import registry
+from rlx.algorithms.base import OnlineMode
+from rlx.config.environment import score_scale
+from rlx.config.online import BufferSettings, OnlineSettings
+from rlx.config.schedule import phases_of
+from rlx.config.tree import Config, TrainSettings
+from rlx.core.errors import ConfigError
+from rlx.core.records import digest
+from rlx.core.settings import changed_fields
+from rlx.core.spaces import Spaces, action_values_of, column_names, layout_of, numbered
+from rlx.data.dataset import Dataset
+from rlx.data.settings import DataSettings
+from rlx.data.units import Scaler, Units
+from rlx.envs.fitting import check_bounds, probe
+from rlx.envs.making import DEFAULT_TIME_LIMIT, EnvPlan, env_action_bounds, reference_scores
+from rlx.envs.timestep import Timestep
+from rlx.jobs.data_checks import check_training_data
+from rlx.jobs.origin import checked_origin
+from rlx.online.interfaces import Experience
+from rlx.online.scenario import experiences_of
+from rlx.runs.problem import Problem
+from rlx.runs.sweep_folder import find_run
+
+
+def known_env(config: Config, dataset: Dataset | None) -> EnvPlan | None:
+    """The environment of the run that this one trains on from, or else the dataset's."""
+    if config.train.start_from and (plan := find_run(config.train.start_from).record.problem.env):
+        return plan
+    spec = dataset and dataset.info.metadata.env_spec
+    return EnvPlan.from_spec(spec) if spec else None
+
+
+def actions_are_discrete(config: Config) -> bool:
+    """Whether the first experience's environment has discrete actions."""
+    first = experiences_of(with_budget(config, None), known_env(config, None))[0]
+    return env_units(first.env).spaces.discrete
+
+
+def with_budget(config: Config, dataset: Dataset | None, typed: Collection[str] = ()) -> Config:
+    """Let `train.total_train_steps` and `train.eval_freq` stand in for `online.budget` and `online.eval_every`.
+
+    `train.total_train_steps` then becomes the steps of all experiences or, where they count episodes, a bound on them.
+    `typed` holds the keys that the user set, perhaps to their defaults.
+    """
+    given, online = config.train.total_train_steps, config.online
+    config = config.replace({"online.budget": online.budget or given})
+    if online.eval_every is None and ("train.eval_freq" in typed or config.train.eval_freq != TrainSettings.eval_freq):
+        config = config.replace({"online.eval_every": config.train.eval_freq})
+    total = 0
+    for experience in experiences_of(config, known_env(config, dataset)):
+        steps = experience.budget.value
+        if experience.budget.unit == "episodes":
+            with contextlib.closing(experience.env.make()) as env:
+                steps = (steps + online.num_envs - 1) * (env.spec.max_episode_steps or DEFAULT_TIME_LIMIT)
+        total += math.ceil(steps / online.num_envs) * online.num_envs
+    if online.budget and given not in (total, TrainSettings.total_train_steps):
+        raise ConfigError("online.budget and train.total_train_steps are both set. Leave out the second.")
+    return config.replace({"train.total_train_steps": total})
+
+
+def env_units(plan: EnvPlan) -> Units:
+    """With no data to fit a scaler on, observations stay as they are."""
+    with contextlib.closing(plan.make()) as env:
+        layout, values, bounds = (
+            layout_of(env.observation_space),
+            action_values_of(env.action_space),
+            env_action_bounds(env),
+        )
+    low, high = bounds or (np.array(values)[:1], np.array(values)[-1:])
+    if not np.isfinite([low, high]).all():
+        raise ConfigError(f"The actions of {plan.id} have no bounds. Give it some, as RescaleAction does.")
+    names = column_names(layout)
+    spaces = Spaces(
+        layout=layout, observation_names=names, action_names=numbered("actions", len(low)), action_values=values
+    )
+    scaler = Scaler.of(np.zeros(len(names)), np.ones(len(names)))
+    return Units(spaces=spaces, observations=scaler, action_low=tuple(low.tolist()), action_high=tuple(high.tolist()))
+
+
+def check_scenario(config: Config, dataset: Dataset | None) -> Problem:
+    """Check every experience and task. The problem's environment is the last experience's, at the first listed task."""
+    _check_settings(config, dataset)
+    online, experiences = config.online, experiences_of(config, known_env(config, dataset))
+    listed = online.tasks if isinstance(online.tasks, tuple) else ()
+    plan = experiences[-1].env.with_task(listed[0] if listed else {})
+    if dataset:
+        problem = check_training_data(config, dataset, plan.make)
+    else:
+        units = env_units(experiences[0].env)
+        if config.train.start_from:
+            units = checked_origin(config, units.spaces).record.problem.units
+        summary = {"episodes": 0, "transitions": 0, "return_mean": None}
+        problem = Problem(
+            units=units,
+            fingerprint=digest([dataclasses.asdict(stage.env) for stage in experiences]),
+            summary=summary,
+            env=None,
+            rollouts_off=None if config.eval.n_eval_episodes else "eval.n_eval_episodes is 0.",
+            reference_scores=None,
+            warnings=(),
+        )
+    for experience in experiences:
+        for task in (*listed, online.simulator):
+            tasked = experience.env.with_task(task)
+            check_bounds(tasked.id, problem.units, probe(tasked.make, tasked.id, problem.units.spaces))
+    plain = len(experiences) == 1 and not (plan.task or online.tasks)
+    return dataclasses.replace(
+        problem,
+        env=plan,
+        experiences=tuple(stage.env for stage in experiences),
+        reference_scores=score_scale(config, reference_scores(plan.id) if plain else None),
+        warnings=(*problem.warnings, *_warnings(config, experiences)),
+    )
+
+
+def _check_settings(config: Config, dataset: Dataset | None) -> None:
+    """Refuse the settings that this run would ignore."""
+    name, online = config.model.model_name, config.online
+    form = registry.main_form(name)
+    if form.online_mode is None:
+        able = [other for other in registry.names() if registry.main_form(other).online_mode and other != "strategy"]
+        raise ConfigError(f"{name} cannot learn online. These can: {', '.join(able)}.")
+    if form.needs_dataset and not (dataset and online.offline_share):
+        raise ConfigError(
+            f"{name} joins logged data with a simulator. Set data.path, and online.offline_share above 0."
+        )
+    idle = [f"data.{key}" for key in (changed_fields(config.data, DataSettings) if dataset is None else ())]
+    idle += ["train.n_step"] if config.train.n_step > 1 and dataset is None else []
+    idle += ["model.train_schedule or eval.ope.methods"] if phases_of(config) or config.eval.ope.methods else []
+    idle += [
+        f"online.{key}"
+        for key in ("ewc", "replay")
+        if key in changed_fields(online, OnlineSettings) and key not in online.plugins
+    ]
+    if len(online.experiences) < 2:
+        idle += [f"online.{key}" for key in changed_fields(online, OnlineSettings) if key.startswith("reset_")]
+    idle += ["train.cuda_graphs"] if config.train.cuda_graphs else []
+    idle += ["online.task_per"] if online.task_per != "epoch" and not online.tasks else []
+    if form.online_mode != OnlineMode.OFF_POLICY:
+        idle += [
+            *(f"online.{key}" for key in changed_fields(online, BufferSettings)),
+            *(["data.path"] if dataset else []),
+        ]
+    if not form.online_mode.is_native:
+        native_only = ("batch_size", "discount", "update_rate", "weight_decays", "start_from")
+        idle += [f"train.{key}" for key in changed_fields(config.train, TrainSettings) if key in native_only]
+    if idle:
+        raise ConfigError(f"{', '.join(idle)} would have no effect on this online run of {name}.")
+    if config.data.history > 1:
+        raise ConfigError("Online training does not take data.history.")
+    if dataset and (dataset.functions or config.data.reward_fn or config.data.done_fn):
+        raise ConfigError("The environment's rewards and terminals are not those of data.reward_fn or data.done_fn.")
+    if online.plugins and len(online.experiences) < 2 and {"ewc", "replay"} & set(online.plugins):
+        raise ConfigError("ewc and replay guard earlier experiences, so online.experiences needs at least two.")
+    if online.task_per == "env" and isinstance(online.tasks, tuple) and online.num_envs % len(online.tasks):
+        raise ConfigError(f"With task_per=env, online.num_envs must be a multiple of the {len(online.tasks)} tasks.")
+    for key in ("epoch", "eval_every"):
+        if getattr(online, key) is not None:
+            Timestep.of(f"online.{key}", getattr(online, key))
+
+
+def _warnings(config: Config, experiences: list[Experience]) -> Iterator[str]:
+    online = config.online
+    tasks = {digest(task) for task in online.tasks or ()} if not isinstance(online.tasks, str) else {0, 1}
+    if not online.observe_task and (len(tasks) > 1 or len({digest(stage.env.task) for stage in experiences}) > 1):
+        yield (
+            "The task changes, but the agent cannot see it, so the same observation may call for different actions. "
+            "Set online.observe_task=true to append the task to the observation."
+        )
+    shortest = min((stage.budget.value for stage in experiences if stage.budget.unit == "steps"), default=math.inf)
+    if (
+        registry.main_form(config.model.model_name).online_mode == OnlineMode.OFF_POLICY
+        and shortest <= online.warmup_steps
+    ):
+        yield f"A budget of {shortest:,} steps ends within online.warmup_steps, so nothing may be learned in it."

@@ -1,0 +1,81 @@
+"""Training a job in a run's folder, in this process."""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from rlx.config.identity import short_name
+from rlx.config.idle import idle_warning
+from rlx.core.interrupts import Interrupted, interruptible
+from rlx.core.members import choose_device
+from rlx.jobs.data_checks import announce_data
+from rlx.jobs.job import Job
+from rlx.runs.opening import open_run
+from rlx.runs.results import Run
+from rlx.runs.run_folder import RunFolder
+from rlx.tracking.target import choose_target
+from rlx.tracking.tracker import Tracker
+from rlx.training.graphs import require_gpu
+from rlx.training.progress import ProgressBar
+
+log = logging.getLogger("rlx")
+
+
+def default_folder_name(job: Job) -> str:
+    config, problem = job.config, job.problem
+    source = config.data.path or (problem.experiences[-1].id if problem.experiences else "arrays")
+    return f"{config.model.model_name}-{Path(source).stem}-{short_name(config, problem.fingerprint)}"
+
+
+def announce(job: Job) -> None:
+    announce_data(job.config, job.problem)
+    if warning := idle_warning(job.config):
+        log.warning(warning)
+
+
+def train_job(job: Job, run: RunFolder, remedy: str | None = None) -> Run:
+    """Begin or resume the run, and train it to its end. A signal saves a checkpoint, and raises `Interrupted`.
+
+    `remedy` is the advice to give if the folder holds another run.
+    """
+    device = choose_device(job.config.train.device)
+    if job.config.train.cuda_graphs:
+        require_gpu(device)
+    target = choose_target(job.config, run.folder)
+    with run.folder.lock():
+        open_run(run, job.config, job.problem, objects=job.user.recorded, remedy=remedy)
+        announce(job)
+        job = dataclasses.replace(job, problem=run.record.problem)  # a resumed run keeps the units that it began with
+        stacks = [run.seeds] if job.can_stack else [[seed] for seed in run.seeds]
+        with Tracker(run.folder, target) as tracker, interruptible() as stopping:
+            finished = all(_train_stack(job, run, seeds, stopping) for seeds in stacks)
+    result = dataclasses.replace(run.result(), mlflow=tracker.outcome)
+    if not finished:
+        raise Interrupted(result)
+    return result
+
+
+def _train_stack(job: Job, run: RunFolder, seeds: list[int], stopping: Callable[[], bool]) -> bool:
+    """Train some seeds side by side, and say whether they came to their end. If they did not, they are saved."""
+    members = [run.member(seed) for seed in seeds]
+    if all(member.done(verify=True) for member in members):
+        return True
+    loop, recorder = job.with_seeds(seeds).resume(members)
+    with contextlib.closing(loop):
+        try:
+            if loop.train_phases(stopping):
+                resumed = f", from step {loop.step:,}" if loop.step else ""
+                log.info(f"Training seeds {seeds} on {loop.members.device} in {run.folder}{resumed}.")
+                with ProgressBar(loop) as bar:
+                    loop.callbacks.append(bar)
+                    loop.run(stop=stopping)
+        except Exception:
+            if not loop.update_interrupted and loop.step > recorder.saved_step:  # an evaluation or a callback failed
+                with contextlib.suppress(Exception):
+                    recorder.save(loop, stopped=True)
+            raise
+        if not loop.finished:
+            recorder.save(loop, stopped=True)
+    return loop.finished

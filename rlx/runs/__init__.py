@@ -1,0 +1,1 @@
+"""The stored record of runs and sweeps. Reading it needs no torch."""

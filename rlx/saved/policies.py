@@ -1,0 +1,71 @@
+"""Loading a saved run's policies, under its own settings or with some overridden."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from rlx.algorithms import registry
+from rlx.algorithms.base import OnlineMode
+from rlx.config.identity import differences, stacked
+from rlx.config.loading import build_config
+from rlx.config.schedule import trains_agent
+from rlx.config.tree import Config
+from rlx.core.errors import ConfigError, UserError
+from rlx.core.members import choose_device
+from rlx.evaluation.policies import StackPolicy, TrainedPolicy
+from rlx.runs.run_folder import RunFolder, Step
+from rlx.runs.stored_code import stored_config
+from rlx.training.stack import build_stack, load_members
+
+
+def load_policy(
+    run: RunFolder, seed: int | None, step: Step = None, imports: Sequence[str] | str = ()
+) -> TrainedPolicy:
+    seed = run.default_seed() if seed is None else seed
+    step = run.chosen_step(seed, step)
+    config = stored_config(run, {"imports": imports})
+    stack = load_stack(run, config, [seed], torch.device("cpu"), step)
+    return TrainedPolicy(stack, seed, run.record.problem.logged)
+
+
+def load_stack(
+    run: RunFolder, config: Config, seeds: list[int], device: torch.device, step: int | None = None
+) -> StackPolicy:
+    if not trains_agent(config):
+        raise UserError(f"{run.folder} has no policy, because its train_schedule has no agent.")
+    if registry.main_form(config.model.model_name).online_mode == OnlineMode.USER_STRATEGY:
+        raise UserError(f"The policy of {run.folder} is a strategy object of your own, which rlx cannot build.")
+    stack = build_stack(stacked([(config, seed) for seed in seeds]), run.record.problem.units, device)
+    load_members(stack, [run.member(seed).load(step).tensors for seed in seeds], buffers=False)
+    if not stack.trained:
+        raise UserError(f"{run.folder} was stopped before its phases were trained. The same command resumes it.")
+    return stack
+
+
+def load_usable(run: RunFolder, config: Config) -> tuple[list[int], StackPolicy]:
+    """The seeds that have a policy, and their last checkpoints' policies."""
+    seeds = run.usable_seeds()
+    if not seeds:
+        raise UserError(f"Every seed of {run.folder} has diverged, or has no checkpoint yet.")
+    return seeds, load_stack(run, config, seeds, choose_device(config.train.device))
+
+
+def member_facts(run: RunFolder, seed: int) -> dict[str, Any]:
+    """Which weights a score is of: a seed's status, and the step of its last checkpoint."""
+    manifest = run.member(seed).manifest()
+    step = manifest.checkpoints[-1].progress.step if manifest.checkpoints else None
+    return {"seed": seed, "status": manifest.status, "step": step}
+
+
+def overridden(run: RunFolder, overrides: Mapping[str, Any], *sections: str, data_keys: Collection[str] = ()) -> Config:
+    """The run's config with overrides, which may change only these sections, these keys and the device."""
+    stored = stored_config(run, overrides).replace({"train.device": "auto"}).flat()
+    config, free = build_config(overrides, base=stored), (*sections, "imports", "train.device", "train.threads")
+    before, after = (
+        {key: value for key, value in side.items() if not key.startswith(free) and key not in data_keys}
+        for side in (stored, config.flat())
+    )
+    if changes := differences(before, after):
+        raise ConfigError(f"Only the keys under {', '.join(sections)} can be set here, but {'; '.join(changes)}.")
+    return config
