@@ -5,6 +5,7 @@ from rlx.algorithms import (  # noqa: F401
     bc,
     bcq,
     cal_ql,
+    caps,
     cql,
     dmil,
     doge,
@@ -22,5 +23,6 @@ from rlx.algorithms import (  # noqa: F401
     sac,
     sql,
     stand_ins,
+    svg,
     td3_bc,
 )

@@ -17,6 +17,7 @@ from rlx.core.streams import Noise
 from rlx.data.batches.buffer import Buffer
 from rlx.data.batches.sampling import Batch
 from rlx.data.batches.transitions import Transitions
+from rlx.data.dataset import Dataset
 from rlx.data.units import Units
 from rlx.dynamics.ensemble import Ensemble
 from rlx.dynamics.world import World
@@ -38,6 +39,7 @@ LOCOMOTION = tuple(
 )
 """The D4RL datasets that the papers tuned for. Each algorithm's file holds its own settings."""
 RAW_STATES = {"data.observation_scaler": "none"}
+RAW_REWARDS = {"data.reward_scaling": "none"}
 
 
 class OnlineMode(StrEnum):
@@ -89,6 +91,8 @@ class Setup:
     """Each phase's model, by the phase's name. They are trained by the time of the first update."""
     buffer_size: int | None = None
     units: Units | None = None
+    max_cost_rate: float | None = None
+    """The mean cost for a step that is allowed, if the data has costs."""
     tasks: int = 1
     """How many are listed in `online.tasks`."""
     data_access: DataAccess | None = None
@@ -139,6 +143,10 @@ class Algorithm(Stateful, metaclass=_CheckedWhenBuilt):
     """Whether this class takes discrete actions. One name may have a class of each kind."""
     phases: ClassVar[tuple[str, ...]] = ()
     """Those that must be trained first. Their models are in `Setup.models`."""
+    dynamics_type: ClassVar[str | None] = None
+    """The type of dynamics that it needs, whatever `env.learned.dynamic_module_type` says."""
+    keeps_costs: ClassVar[bool] = False
+    """Whether it keeps to `data.limits` and `data.max_cost_rate`."""
     plans: ClassVar[bool] = False
     """A planner makes no updates: it searches its phases' models at each step, and may remember its last plan."""
     online_mode: ClassVar[OnlineMode | None] = None
@@ -148,6 +156,8 @@ class Algorithm(Stateful, metaclass=_CheckedWhenBuilt):
     """Whether it needs one online too."""
     reward_scaling: ClassVar[str] = "none"
     """What `data.reward_scaling=auto` means for this algorithm."""
+    defaults: ClassVar[dict[str, Any]] = {}
+    """Its own defaults for keys outside `hp`."""
     presets: ClassVar[Presets] = {}
     """The paper's settings for its datasets, which `model.preset` names."""
 
@@ -155,6 +165,10 @@ class Algorithm(Stateful, metaclass=_CheckedWhenBuilt):
 
     @abstractmethod
     def __init__(self, params: Any, setup: Setup) -> None: ...
+
+    @classmethod
+    def check_data(cls, dataset: Dataset) -> None:
+        """Raise `ConfigError` if this dataset cannot teach the algorithm."""
 
     def state(self) -> dict[str, Tensor]:
         state = super().state()

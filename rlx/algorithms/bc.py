@@ -10,7 +10,13 @@ from rlx.algorithms.components.losses import choice_loss, cloning_loss
 from rlx.algorithms.registry import register
 from rlx.core.settings import NonNegative, Positive, Sizes
 from rlx.data.batches.sampling import Batch
-from rlx.nets.actors import GaussianActor, SquashedGaussian, TanhActor, best_choice, bounded_log_std
+from rlx.nets.actors import (
+    GaussianActor,
+    TanhActor,
+    best_choice,
+    bounded_log_std,
+    gaussian_log_density,
+)
 from rlx.nets.mlp import MLP
 
 
@@ -19,17 +25,19 @@ class BCParams:
     """Behaviour cloning: imitate the logged actions. It needs no rewards."""
 
     loss: Literal["mse", "likelihood"] = "mse"
-    """mse fits a deterministic actor, as CORL does. likelihood fits a squashed Gaussian, as D2C does."""
+    """mse fits a deterministic actor, as CORL does. likelihood fits a Gaussian around it."""
     actor_hidden_sizes: Sizes = (256, 256)
     actor_learning_rate: Positive = 3e-4
 
 
 def likelihood_loss(mean: Tensor, raw_log_std: Tensor, logged: Tensor) -> Tensor:
-    """L = -E[log π(a|s)], with log σ mapped into [-5, 2] by a tanh.
+    """L = -E[log π(a|s)], for a Gaussian around tanh(mean), with log σ mapped into [-5, 2] by a tanh.
+
+    D2C squashes the Gaussian itself, which sends the target of an action that lies on its bound to infinity.
 
     Shapes: all [member, action, batch]; result [member].
     """
-    return -SquashedGaussian(mean, bounded_log_std(raw_log_std)).log_density(logged).mean(dim=1)
+    return -gaussian_log_density(logged, mean.tanh(), bounded_log_std(raw_log_std)).mean(dim=1)
 
 
 @register

@@ -25,6 +25,7 @@ class CalQL(Algorithm):
     Params = CalQLParams
     acts_with = ("learner.actor",)
     online_mode = OnlineMode.OFF_POLICY
+    reward_scaling = "deviation"
     presets = {
         **PRESETS,
         "adroit": {**PRESETS["adroit"], "hp.max_backup": True},

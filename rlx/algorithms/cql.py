@@ -24,6 +24,7 @@ class CQL(Algorithm):
     name = "cql"
     Params = CQLParams
     acts_with = ("learner.actor",)
+    reward_scaling = "deviation"
     presets = PRESETS
 
     def __init__(self, params: CQLParams, setup: Setup) -> None:
@@ -59,6 +60,7 @@ class DiscreteCQL(Algorithm):
     Params = DiscreteCQLParams
     discrete = True
     acts_with = ("learner.critic",)
+    reward_scaling = "deviation"
 
     def __init__(self, params: DiscreteCQLParams, setup: Setup) -> None:
         self._weight = setup.members.values(params.conservative_weight)

@@ -11,7 +11,7 @@ from rlx.algorithms.registry import register
 from rlx.core.settings import Count, Positive, Range, Sizes
 from rlx.core.streams import Noise
 from rlx.data.batches.sampling import Batch
-from rlx.nets.actors import GaussianActor, SquashedGaussian, bounded_log_std, gaussian_log_densities
+from rlx.nets.actors import GaussianActor, bounded_log_std, gaussian_log_densities
 from rlx.nets.critics import Value
 
 _CHUNK = 20_000
@@ -26,7 +26,9 @@ class DMILParams:
     model_weight: Positive = 10.0
     """α of the model."""
     model_steps: Annotated[int, Range(at_least=0)] = 1000
-    """The first updates, which fit the model alone."""
+    """The first updates, which come before any rollout."""
+    clone_first: bool = True
+    """In those, the policy clones the data, so that the first rollouts are not a random policy's."""
     rollout_freq: Count = 1000
     """Updates between rollouts."""
     rollout_size: Count | None = None
@@ -92,6 +94,11 @@ class DMIL(Algorithm):
         mean, raw_log_std = self.model(torch.cat([observations, actions], dim=1))
         return mean, bounded_log_std(raw_log_std)
 
+    def _of_actor(self, observations: Tensor, actions: Tensor) -> Tensor:
+        """log π for each action. The Gaussian lies around tanh(mean), so an action on its bound is no outlier."""
+        mean, raw_log_std = self.actor(observations)
+        return gaussian_log_densities(actions, mean.tanh(), bounded_log_std(raw_log_std))
+
     @torch.no_grad()
     def between_updates(self, step: int) -> None:
         since, capacity = step - self._model_steps, self.buffer.capacity
@@ -112,13 +119,14 @@ class DMIL(Algorithm):
             of_model = gaussian_log_densities(batch.successors, *self._predict(batch.observations, batch.actions))
             model_loss = -(of_model.mean(dim=1) * batch.successor_known).mean(dim=1)
             self.model_optimizer.step(model_loss)
+            if self._params.clone_first:
+                self.actor_optimizer.step(-self._of_actor(batch.observations, batch.actions).mean(dim=(1, 2)))
             return {"model_loss": model_loss}
 
         made = self.buffer.sample(batch.noise["made"])
         observations, actions, successors = (torch.cat([getattr(batch, name), made[name]], dim=2) for name in made)
         known = torch.cat([batch.successor_known, torch.ones_like(batch.successor_known)], dim=1)
-        mean, raw_log_std = self.actor(observations)
-        of_actor = SquashedGaussian(mean, bounded_log_std(raw_log_std)).log_densities(actions)
+        of_actor = self._of_actor(observations, actions)
         of_model = gaussian_log_densities(successors, *self._predict(observations, actions)) * known[:, None]
         seen = torch.cat([observations, actions, of_actor, of_model], dim=1).detach()
 

@@ -41,7 +41,7 @@ class EQL(Algorithm):
     name = "eql"
     Params = EQLParams
     acts_with = ("learner.actor",)
-    reward_scaling = "return_range"
+    reward_scaling = "step_return_range"
     presets = {
         **locomotion(RAW_STATES),
         "antmaze": {**_ANTMAZE, "hp.alpha": 0.5},

@@ -30,7 +30,7 @@ class IQL(Algorithm):
     Params = IQLParams
     acts_with = ("learner.actor",)
     online_mode = OnlineMode.OFF_POLICY
-    reward_scaling = "return_range"
+    reward_scaling = "step_return_range"
     presets = {
         **locomotion(),
         "antmaze": {"hp.expectile": 0.9, "hp.inverse_temperature": 10, "data.reward_scaling": "minus_one"},

@@ -11,7 +11,7 @@ from rlx.algorithms.components.imagination import Imagination, ImaginationParams
 from rlx.algorithms.components.soft import SoftLearner
 from rlx.algorithms.registry import register
 from rlx.core.errors import ConfigError
-from rlx.core.settings import NonNegative, Range
+from rlx.core.settings import NonNegative, Range, Rate
 from rlx.core.streams import Noise
 from rlx.data.batches.sampling import Batch
 from rlx.nets.optimizer import cosine_decay
@@ -27,6 +27,8 @@ class MOBILEParams(ImaginationParams):
     """Next states drawn from each elite."""
     floor_at_zero: bool = False
     """Raise negative targets to 0, as the authors do. That is wrong wherever values can be negative."""
+    fixed_temperature: Rate | None = None
+    """The weight of the actor's entropy. By default it is learned."""
 
 
 def inconsistency(next_values: Tensor) -> Tensor:
@@ -45,7 +47,12 @@ class MOBILE(Algorithm):
     phases = ("d",)
     presets = locomotion(
         {**RAW_STATES, "train.total_train_steps": 3_000_000, "hp.floor_at_zero": True},
-        {"hp.rollout_length": (5, 5, 5, 5, 5, 5, 5, 1, 1), "hp.penalty": (0.5, 0.1, 2, 1.5, 0.1, 1.5, 0.5, 0.5, 1.5)},
+        {
+            "hp.rollout_length": (5, 5, 5, 5, 5, 5, 5, 1, 1),
+            "hp.penalty": (0.5, 0.1, 1, 1.5, 0.1, 1.5, 0.5, 0.5, 1.5),
+            "hp.real_share": (0.05, 0.05, 0.5, *[0.05] * 6),
+            "hp.fixed_temperature": (None, None, None, 0.2, 0.2, *[None] * 4),
+        },
     )
 
     def __init__(self, params: MOBILEParams, setup: Setup) -> None:
@@ -54,7 +61,7 @@ class MOBILE(Algorithm):
             raise ConfigError("mobile's penalty is the elites' disagreement, so env.learned needs at least two.")
         self._penalty = setup.members.values(params.penalty)
         self._actor_decay = cosine_decay(params.actor_decay_steps, setup.total_steps)
-        self.learner = SoftLearner(params, setup, max_temperature=1)
+        self.learner = SoftLearner(params, setup, max_temperature=1, fixed_temperature=params.fixed_temperature)
         self.imagination = Imagination(params, setup)
 
     def noise(self) -> dict[str, Noise]:
@@ -70,10 +77,13 @@ class MOBILE(Algorithm):
         real = batch.logged
         if real == batch.rewards.shape[1]:
             return torch.zeros_like(batch.rewards)
-        observations = batch.observations[..., real:]
-        mean, std, _ = self._ensemble.predict(observations, batch.actions[..., real:])
-        outcomes = mean[:, :, None] + std[:, :, None] * batch.noise["outcomes"][..., real:]
-        following, _ = self._ensemble.advance(observations[:, None, None].expand(*outcomes.shape[:3], -1, -1), outcomes)
+        observations, actions = batch.observations[..., real:], batch.actions[..., real:]
+        mean, std, _ = self._ensemble.predict(observations, actions)
+        outcomes = self._ensemble.sample(mean[:, :, None], std[:, :, None], batch.noise["outcomes"][..., real:])
+        observations, actions = (
+            part[:, None, None].expand(*outcomes.shape[:3], -1, -1) for part in (observations, actions)
+        )
+        following, _ = self._ensemble.advance(observations, actions, outcomes)
         noise = batch.noise["their_actions"][..., real:]
         values = self.learner.next_value(following.movedim(3, 1).flatten(2), noise.flatten(2), entropy=False)
         return torch.nn.functional.pad(inconsistency(values.unflatten(1, noise.shape[2:])), (real, 0))

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from rlx.algorithms.base import RAW_STATES, Algorithm, Metrics, Setup, locomotion
+from rlx.algorithms.base import RAW_REWARDS, RAW_STATES, Algorithm, Metrics, Setup, locomotion
 from rlx.algorithms.components.imagination import Imagination, ImaginationParams
 from rlx.algorithms.components.soft import SoftLearner
 from rlx.algorithms.registry import register
@@ -23,7 +23,7 @@ class MOPOParams(ImaginationParams):
     """MOPO: SAC in the learned dynamics, whose rewards are lowered where the models are unsure."""
 
     penalty: NonNegative = 1.0
-    """λ, the reward lost for each unit of uncertainty."""
+    """λ, the reward, in its deviations, lost for each unit of uncertainty."""
     uncertainty: Literal["auto", "largest_std", "largest_distance", "spread"] = "auto"
     """The largest ‖σ‖ among the models, the largest distance of a model's mean from that of all, or the norm of
     their means' deviation. auto is the first for prob dynamics, and the second for mlp, which has no σ."""
@@ -43,8 +43,9 @@ class MOPO(Algorithm):
     Params = MOPOParams
     acts_with = ("learner.actor",)
     phases = ("d",)
+    reward_scaling = "deviation"
     presets = locomotion(
-        {**RAW_STATES, "train.total_train_steps": 3_000_000},
+        {**RAW_STATES, **RAW_REWARDS, "train.total_train_steps": 3_000_000},
         {"hp.rollout_length": (5, 5, 5, 5, 5, 5, 5, 1, 1), "hp.penalty": (0.5, 0.5, 2.5, 5, 2.5, 5, 0.5, 2.5, 2.5)},
     )
 

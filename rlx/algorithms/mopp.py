@@ -56,7 +56,7 @@ class MOPP(Algorithm):
     Params = MOPPParams
     phases = ("d", "b", "q")
     plans = True
-    reward_scaling = "return_range"
+    reward_scaling = "step_return_range"
     presets = {
         f"hopper-{quality}": {
             "hp.horizon": horizon,
@@ -134,7 +134,7 @@ class MOPP(Algorithm):
                 :, 0
             ]
             outcome[:, -1] = prediction.mean[:, :, -1].mean(dim=1)
-            observations, rewards = ensemble.advance(observations, outcome)
+            observations, rewards = ensemble.advance(observations, actions, outcome)
             taken.append(actions)
             disagreement.append(prediction.disagreement() * (alive > 0.5))
             returns, alive = returns + alive * rewards, alive * prediction.continues.mean(dim=1)

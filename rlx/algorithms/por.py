@@ -85,7 +85,7 @@ class POR(Algorithm):
     Params = PORParams
     batch_fields = (*TRANSITION, "successors")
     acts_with = ("guide.mean", "executor.mean")
-    reward_scaling = "return_range"
+    reward_scaling = "step_return_range"
     presets = {
         **locomotion(
             RAW_STATES,

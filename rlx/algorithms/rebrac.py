@@ -18,7 +18,7 @@ from rlx.nets.initializers import small_output
 class ReBRACParams(TD3Params):
     """ReBRAC: TD3+BC with deeper, normalised critics, and a cloning penalty in their target too."""
 
-    actor_penalty: NonNegative = 0.01
+    actor_penalty: NonNegative = 0.1
     """β_a, on the actor's distance from the logged action. The paper tunes it for each dataset, from 0.001 to 0.1."""
     critic_penalty: NonNegative = 0.01
     """β_c, on the target action's distance from the logged next action."""

@@ -42,7 +42,7 @@ class SQL(Algorithm):
     name = "sql"
     Params = SQLParams
     acts_with = ("learner.actor",)
-    reward_scaling = "return_range"
+    reward_scaling = "step_return_range"
     presets = {
         **locomotion(RAW_STATES),
         "antmaze": {**_ANTMAZE, "hp.alpha": 0.1},

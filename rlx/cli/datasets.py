@@ -17,7 +17,7 @@ from rlx.data.settings import DataSettings
 from rlx.jobs import inspection
 
 _TRAINING_ONLY = (
-    "held_out", "random_share", "history", "reward_scaling",
+    "held_out", "random_share", "history", "reward_scaling", "previous_actions", "max_move", "max_cost_rate",
     "observation_scaler", "observation_bounds", "observation_mean", "observation_std",
 )  # fmt: skip
 
@@ -58,6 +58,9 @@ def _inspection_text(name: str | None, facts: dict[str, Any]) -> str:
         lines.append(
             "Return: mean {return_mean}, deviation {return_std}, from {return_min} to {return_max}".format(**shown)
         )
+    if facts["cost_rate"] is not None:
+        lines.append(f"Cost rate: {facts['cost_rate']:.3g} for a step")
+    lines += [f"The limit on {limit['name']} is broken at {limit['broken']:.2%} of steps" for limit in facts["limits"]]
     if facts["discrete"]:
         lines.append(f"Discrete actions: {', '.join(map(number, facts['action_values']))}")
     else:
@@ -67,6 +70,13 @@ def _inspection_text(name: str | None, facts: dict[str, Any]) -> str:
         lines.append(f"Continuous actions, bounded by [{low}] and [{high}]")
     keys = ("name", "role", "min", "max", "mean", "std")
     lines += ["", table(keys, ([column[key] for key in keys] for column in facts["columns"])), ""]
+    if facts["excitation"]:
+        rows = [
+            (found["action"], f"{found['unexplained']:.1%}", found["deviation"], "yes" if found["enough"] else "no")
+            for found in facts["excitation"]
+        ]
+        lines.append("How much each action varies beyond what the readings and the step before explain:")
+        lines += [table(("action", "share of its variance", "deviation", "can the log teach its effect?"), rows), ""]
     lines += [
         textwrap.fill(f"warning: {text}", 110, subsequent_indent="  ", break_on_hyphens=False)
         for text in facts["warnings"]

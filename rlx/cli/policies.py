@@ -35,18 +35,18 @@ def evaluate(arguments: argparse.Namespace) -> Outcome:
 
 def _returns_text(result: dict[str, Any]) -> str:
     members = result["members"]
-    rows = [
-        [*(member[key] for key in ("seed", "status", "step", "value", "normalized_score")), len(member["returns"])]
-        for member in members
-    ]
+    costs = ["cost_rate"] if any(member["cost_rate"] is not None for member in members) else []
+    keys = ("seed", "status", "step", "value", "normalized_score", *costs)
+    rows = [[*(member[key] for key in keys), len(member["returns"])] for member in members]
     values = [member["value"] for member in members]
     mean = "Some seeds have no return" if None in values else f"Mean return {number(statistics.fmean(values))}"
-    header = ("seed", "status", "step", "return", "normalised", "episodes")
+    header = ("seed", "status", "step", "return", "normalised", *["cost rate"] * len(costs), "episodes")
     return f"{table(header, rows)}\n\n{mean} in {result['env']}."
 
 
 def _estimates_text(result: dict[str, Any]) -> str:
-    columns = ("seed", "status", "step", "value", "start_spread", "model_spread", "action_gap", "unsupported")
+    costs = [name for name in ("cost", "cost_rate") if any(member[name] is not None for member in result["members"])]
+    columns = ("seed", "status", "step", "value", "start_spread", "model_spread", *costs, "action_gap", "unsupported")
     rows = [[member[name] for name in columns] for member in result["members"]]
     error = "" if result["error"] is None else f" ± {number(result['error'])} (standard error over seeds)"
     mean = (
@@ -83,7 +83,8 @@ def export(arguments: argparse.Namespace) -> Outcome:
     lines = [
         f"Exported {result['algorithm']}, seed {result['seed']}, to {result['path']}",
         f"Input, as float64 [row, {steps}column]: {', '.join(result['observation_names'])}",
-        f"Output: {', '.join(result['action_names'])}",
+        *(["Second input: the previous actions, likewise"] if result["previous_actions"] else []),
+        f"Output: {', '.join(result['action_names'])}; and whether each row is unfamiliar",
         f"On {PROBES} probe rows it agrees with policy.act{closeness}.",
     ]
     if arguments.format == "mlflow":

@@ -21,6 +21,10 @@ _COLUMNS = {
     "return": RETURN,
     "normalised": "eval/normalized_score",
     **{metric.removeprefix("eval/"): metric for metric in summaries.ESTIMATES},
+    **{
+        metric.removeprefix("eval/").replace("_cost", " cost").replace("_rate", " rate"): metric
+        for metric in summaries.COSTS
+    },
     "action gap": "support/action_gap",
     "unsupported": "support/unsupported",
 }
@@ -35,7 +39,7 @@ def run_text(run: Run) -> str:
         lines.append(f"Mean return {run.score_text}{data}.")
     lines += _continual_lines(run)
     lines += [f"Mean estimate by {metric}: {estimate.text}." for metric, estimate in summaries.estimates(run).items()]
-    lines += [f"Phase {fit.name}: held-out error {number(fit.held_out_error)}." for fit in summaries.phases([run])]
+    lines += [f"Phase {fit.name}: {fit.text}." for fit in summaries.phases([run])]
     lines += _caution_lines([run])
     # A planner, or a schedule without an agent, reaches its last step with no update, and so logs no loss.
     learned = any(m.status == "diverged" or any(name.startswith("train/") for name in m.metrics) for m in run.members)
@@ -81,13 +85,14 @@ def _ranking(runs: list[Run], metric: str) -> str:
     made = [summaries.estimates(run) for run in runs]
     others = [name for name in summaries.ESTIMATES if name != metric and any(name in by_metric for by_metric in made)]
     rows, strays = [], ["unsupported"] if any(map(summaries.support, runs)) else []
+    costs = [name for name in summaries.COSTS if any(name in summaries.costs(run) for run in runs)][:1]
     for rank, (run, by_metric) in enumerate(zip(runs, made, strict=True), start=1):
         estimates = [by_metric[name].text if name in by_metric else None for name in others]
-        support = summaries.support(run)
+        support, paid = summaries.support(run), map(summaries.costs(run).get, costs)
         shares = [support and f"{support.unsupported:.0%}" for _ in strays]
-        rows.append((rank, run.id, run.status, run.score_text, *estimates, *shares, run.params_text))
+        rows.append((rank, run.id, run.status, run.score_text, *estimates, *paid, *shares, run.params_text))
     score = metric if metric in summaries.ESTIMATES else "score"
-    return table(("rank", "run", "status", score, *others, *strays, "settings"), rows)
+    return table(("rank", "run", "status", score, *others, *costs, *strays, "settings"), rows)
 
 
 def _by_dataset(runs: list[Run]) -> dict[str, list[Run]]:

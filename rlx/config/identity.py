@@ -9,7 +9,7 @@ from rlx.core.records import digest
 
 _INCIDENTAL = (
     "imports", "model.actions", "model.preset",
-    "data.path", "data.mix", "data.reward_fn", "data.done_fn", "data.cost_fn",
+    "data.path", "data.mix", "data.reward_fn", "data.done_fn", "data.cost_fn", "data.cost",
     "train.device", "train.threads", "train.summary_freq", "train.print_freq", "train.save_freq", "train.eval_freq",
     "train.cuda_graphs", "online.workers", "online.eval_every",
 )  # fmt: skip

@@ -6,8 +6,9 @@ from typing import get_args
 
 from rlx.algorithms import registry
 from rlx.algorithms.base import OnlineMode
-from rlx.config.schedule import phases_of
+from rlx.config.schedule import DYNAMICS, dynamics_type, phases_of
 from rlx.config.tree import Config, assemble
+from rlx.dynamics.settings import EnsembleSettings
 from rlx.evaluation.settings import Method
 
 _WITHOUT_VALUES = ("train.discount", "train.n_step", "train.update_rate", "data.reward_scaling")
@@ -15,10 +16,11 @@ _UNREAD = {
     "bc": _WITHOUT_VALUES,
     "dmil": _WITHOUT_VALUES,
     "mopp": ("train.discount", "train.n_step", "train.update_rate", "train.batch_size", "train.weight_decays"),
+    "svg": ("train.n_step", "train.update_rate", "data.reward_scaling"),
     "ppo": ("train.update_rate",),
 }
 """The shared keys that a built-in algorithm never reads. One that is not listed is taken to read them all."""
-_WITH_MODEL_BUFFER = ("dmil", "mobile", "mopo")
+_WITH_MODEL_BUFFER = ("dmil", "mobile", "mopo", "svg")
 
 
 def idle_keys(config: Config) -> list[str]:
@@ -48,11 +50,16 @@ def _idle_parts(config: Config) -> Iterator[str]:
     yield from (f"eval.ope.{method}" for method in get_args(Method) if method not in ope.methods)
     if not phases:
         yield "train.phase_seed"
+    types = {dynamics_type(config, phase) for phase in phases if phase in DYNAMICS}
     for key in (item.name for item in dataclasses.fields(config.env.learned)):
-        unused_block = key in ("prob", "mlp") and key != config.env.learned.dynamic_module_type
         # A user's algorithm may step an ensemble of its own, whose rewards with_reward decides.
-        if unused_block or ("d" not in phases and (key != "with_reward" or _is_built_in(name))):
+        unused = not types and (key != "with_reward" or _is_built_in(name))
+        if unused or (key in ("prob", "mlp") and key not in types):
             yield f"env.learned.{key}"
+    if "hybrid" not in types:  # its reward_hidden_sizes also shape any type's network for costs
+        yield from (f"env.learned.hybrid.{item.name}" for item in dataclasses.fields(EnsembleSettings))
+    if name == "svg" and "d_ope" not in phases:
+        yield from (f"env.learned.{key}" for key in ("dynamic_module_type", "patience", "with_reward"))
     if not _is_built_in(name):
         return
 

@@ -36,7 +36,7 @@ def build_config(*layers: Mapping[str, Any], base: Mapping[str, Any] | None = No
     )
     form = _form(name, actions, [key for key, _ in entries])
 
-    values = _read(dotted(base or {}), form)
+    values = {**form.defaults, **_read(dotted(base or {}), form)}
     given = without_credentials(_read(entries, form))
     if given.get("imports"):  # a run's copies are trusted, and are no module
         given["imports"] = imports or values.get("imports", ())
@@ -196,7 +196,7 @@ def _unknown(typed: str, plain: str, algorithm: str) -> ConfigError:
     if owners := [name for name in registry.names() if plain in _hints(name)]:
         return ConfigError(
             f"{typed} is not a key of {algorithm}, but of {', '.join(owners)}. Where settings of several "
-            f"algorithms are mixed, write model.{owners[0]}.hyper_params.{plain[3:]}."
+            f"algorithms are mixed, write model.NAME.hyper_params.{plain[3:]}."
         )
     misplaced = [key for key in choices if key.rpartition(".")[2] == typed.rpartition(".")[2]]
     return ConfigError(f"Unknown key {typed}. {suggest(typed, misplaced or choices)}")

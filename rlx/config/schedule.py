@@ -1,21 +1,36 @@
 """Which phases a config trains."""
 
+from typing import Any
+
 from rlx.algorithms import registry
+from rlx.algorithms.base import Algorithm
 from rlx.config.tree import Config
 from rlx.core.errors import ConfigError
+
+DYNAMICS = ("d", "d_ope")
+"""The dynamics that an agent may learn in, and those that mb_ope judges it by."""
+
+
+def algorithm_of(config: Config) -> type[Algorithm]:
+    forms = registry.forms(config.model.model_name).values()
+    return next(form for form in forms if form.Params is type(config.hp))
 
 
 def needed_phases(config: Config) -> tuple[str, ...]:
     """The phases that the algorithm cannot do without."""
-    forms = registry.forms(config.model.model_name).values()
-    return next(form for form in forms if form.Params is type(config.hp)).phases
+    return algorithm_of(config).phases
 
 
 def phases_of(config: Config) -> tuple[str, ...]:
     """The phases before the agent: the listed ones, and then any that the agent or its estimates need."""
     listed = [name for name in config.model.train_schedule if name != "agent"]
-    for_estimates = ["d"] if "mb_ope" in config.eval.ope.methods else []
+    for_estimates = ["d_ope"] if "mb_ope" in config.eval.ope.methods else []
     return tuple(dict.fromkeys([*listed, *needed_phases(config), *for_estimates]))
+
+
+def dynamics_type(config: Config, phase: str) -> Any:
+    own = algorithm_of(config).dynamics_type if phase == "d" else None
+    return own or config.env.learned.dynamic_module_type
 
 
 def trains_agent(config: Config) -> bool:

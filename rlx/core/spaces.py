@@ -182,8 +182,12 @@ def action_values_of(space: Any) -> tuple[float, ...] | None:
 
 
 class Policy(Protocol):
-    def act(self, observations: Any) -> np.ndarray:
+    def act(self, observations: Any, *, previous_actions: Any = None) -> np.ndarray:
         """Actions for one observation or for many rows of them, all in the data's own units."""
+        ...
+
+    def unfamiliar(self, observations: Any) -> np.ndarray:
+        """A bool for each row: it is unlike all of the log."""
         ...
 
     def reset(self) -> None:

@@ -81,7 +81,7 @@ class Dynamics:
 
     def _restore(self, run: RunFolder) -> None:
         require_trained_on(self._data, run)
-        now = engine_config(self._config).flat()
+        now = engine_config(self._config, {"model.train_schedule": ["d"], "eval.ope.methods": []}).flat()
         changes = {key: value for key, value in now.items() if key.startswith(("env.learned.", "train.device"))}
         changes |= {"model.train_schedule": ("d",), "eval.ope.methods": ()}
         settings = stored_config(run).replace(changes)
@@ -118,7 +118,7 @@ class Dynamics:
         )
         inputs = [torch.from_numpy(rows).to(self._training_data.device).T[None] for rows in scaled]
         mean, std, continues = (part[0] for part in ensemble.predict(inputs[0], inputs[1]))
-        outcome = mean + std * mean.new_tensor(random.standard_normal(mean.shape))
+        outcome = ensemble.sample(mean, std, mean.new_tensor(random.standard_normal(mean.shape)))
         states, actions, past = (part.expand(len(mean), -1, -1) for part in inputs)
         step = world.settle(states, actions, past, outcome, continues)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from rlx.config.loading import build_config
+from rlx.config.schedule import needed_phases
 from rlx.core.errors import ConfigError
 from rlx.d2c.agent import Agent
 from rlx.d2c.buffer import ReplayBuffer
@@ -85,6 +86,9 @@ class ModelBased(_Estimate):
     ) -> None:
         super().__init__(agent, data, save_dir, **options)
         self._env = env
+        if "d" in needed_phases(self._settings):
+            name = self._settings.model.model_name
+            self._warnings.append(f"{name} is optimised in the dynamics that judge it, so this estimate flatters it.")
 
     @classmethod
     def from_config(cls, agent: Agent, data: ReplayBuffer, env: LeaEnv, config: ScriptConfig) -> "ModelBased":

@@ -8,6 +8,7 @@ import numpy as np
 
 from rlx.core.errors import DataError
 from rlx.core.spaces import Spaces
+from rlx.data.limits import Limit
 
 MAX_ROWS = 100_000_000
 MAX_COLUMNS = 4096
@@ -34,6 +35,9 @@ class Info:
     dropped: dict[str, int] = field(default_factory=dict)
     """How many logged rows are not transitions, by reason."""
     warnings: tuple[str, ...] = ()
+    limits: tuple[Limit, ...] = ()
+    cost_sources: tuple[str, ...] = ()
+    """Where costs come from besides the limits: `logged`, `cost_fn`, or both."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -91,8 +95,18 @@ class Dataset:
         return None if self.episode_returns is None else float(self.episode_returns.mean())
 
     @functools.cached_property
+    def cost_rate(self) -> float | None:
+        """The mean cost of a step."""
+        return None if self.costs is None else float(self.costs.mean(dtype=np.float64))
+
+    @functools.cached_property
     def reward_range(self) -> tuple[float, float]:
         return (0.0, 0.0) if self.rewards is None else (float(self.rewards.min()), float(self.rewards.max()))
+
+    def episode_bounds(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The first and the last row of each row's episode."""
+        following = np.searchsorted(self.episode_starts, rows, side="right")
+        return self.episode_starts[following - 1], self.episode_starts[following] - 1
 
     def summary(self) -> dict[str, Any]:
         returns = self.episode_returns
@@ -102,6 +116,7 @@ class Dataset:
             "terminals": int(np.count_nonzero(self.terminals)),
             "return_mean": self.return_mean,
             "return_std": None if returns is None else float(returns.std()),
+            "cost_rate": self.cost_rate,
             "observation_size": self.spaces.observation_size,
             "action_size": self.spaces.action_size,
             "discrete": self.spaces.discrete,

@@ -1,8 +1,11 @@
 """Choosing the units for a dataset."""
 
+import dataclasses
+
 import numpy as np
 
 from rlx.core.errors import ConfigError
+from rlx.data.actuators import checked_max_move, first_action
 from rlx.data.chunks import column_stats, spans
 from rlx.data.dataset import Dataset
 from rlx.data.selection import split
@@ -26,6 +29,8 @@ def fit_units(dataset: Dataset, settings: DataSettings, env_bounds: Limits | Non
     least, most = dataset.action_stats[:2]
     low, high = (np.where(least == most, least.clip(low, high), side) for side in (low, high))
     reward_scale, reward_shift = _reward_map(dataset, settings, reward_scaling)
+    start = first_action(dataset, low, high) if settings.sees_previous_actions else None
+    moves = None if settings.max_move is None else _per_column("data.max_move", settings.max_move, len(low))
     return Units(
         spaces=dataset.spaces,
         observations=_observation_scaler(dataset, settings),
@@ -34,6 +39,17 @@ def fit_units(dataset: Dataset, settings: DataSettings, env_bounds: Limits | Non
         action_high=tuple(high.tolist()),
         reward_scale=reward_scale,
         reward_shift=reward_shift,
+        first_action=start,
+        max_move=None if moves is None else checked_max_move(dataset, moves, low, high),
+    )
+
+
+def with_costs(units: Units, dataset: Dataset) -> Units:
+    """Costs belong to the data, also where the units are an earlier run's."""
+    costs, info = dataset.costs, dataset.info
+    usual = float(np.abs(costs[costs != 0]).mean(dtype=np.float64)) if costs is not None and costs.any() else 1.0
+    return dataclasses.replace(
+        units, cost_rate=dataset.cost_rate, usual_cost=usual, limits=info.limits, cost_sources=info.cost_sources
     )
 
 
@@ -93,11 +109,13 @@ def _reward_map(dataset: Dataset, settings: DataSettings, automatic: str) -> tup
     scaling = automatic if settings.reward_scaling == "auto" else settings.reward_scaling
     if scaling in _FIXED_REWARD_MAPS or dataset.rewards is None or dataset.episode_returns is None:
         return _FIXED_REWARD_MAPS.get(scaling, (1.0, 0.0))
-    if scaling == "return_range":
-        origin, spread = 0.0, np.ptp(dataset.episode_returns) / 1000
+    if scaling.endswith("return_range"):
+        steps = 1000 if scaling == "return_range" else np.diff(dataset.episode_starts).max()
+        origin, spread = 0.0, np.ptp(dataset.episode_returns) / steps
     else:
         low, high, mean, std = column_stats(dataset.rewards[:, None])[:, 0]
-        origin, spread = (low, high - low) if scaling == "min_max" else (mean, std)
+        maps = {"min_max": (low, high - low), "standard": (mean, std), "deviation": (0.0, std or abs(mean))}
+        origin, spread = maps[scaling]
     if spread:
         return float(1 / spread), float(-origin / spread)
     if settings.reward_scaling == "auto":

@@ -1,7 +1,7 @@
 """The `data` section of the config, in the order in which its keys take effect."""
 
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
 
 from rlx.core.settings import Count, Range, Seed
 
@@ -65,6 +65,10 @@ class ReadingSettings(TableSettings):
     """Likewise, saying which steps are terminal."""
     cost_fn: str | None = None
     """Likewise, giving each step a cost."""
+    cost: Column | None = None
+    """A table's column, or an array, of logged costs. Without cost_fn, an array named costs is taken by default."""
+    limits: dict[str, Any] = field(default_factory=dict)
+    """{observation: [low, high]}, with null for an open side. A step costs 1 if its next observation lies outside."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +91,12 @@ class DataSettings(ReadingSettings):
     """For the four random choices above, which are the same for every member."""
     history: Annotated[int, Range(at_least=1, at_most=256)] = 1
     """How many of the latest observations the policy sees."""
+    previous_actions: bool = False
+    """The policy also sees the actions applied before, as many as data.history."""
+    max_move: Annotated[PerColumn, Range(above=0)] | None = None
+    """The largest change of each action in one step. The policy then sees its previous actions, and learns moves."""
+    max_cost_rate: Annotated[float, Range(at_least=0)] | None = None
+    """The mean cost for a step that is allowed. By default the log's own."""
     action_bounds: Bounds | None = None
     """[low, high]. By default the dataset's own, else the environment's, else the data's range."""
     observation_scaler: Literal["auto", "standard", "min_max", "none"] = "auto"
@@ -97,6 +107,11 @@ class DataSettings(ReadingSettings):
     """A fixed mean for standard, in place of the data's."""
     observation_std: Annotated[PerColumn, Range(above=0)] | None = None
     reward_scaling: Literal[
-        "auto", "none", "return_range", "min_max", "standard", "minus_one", "plus_minus_five", "times_100"
-    ] = "auto"
-    """auto is what the algorithm's paper does."""
+        "auto", "none", "return_range", "step_return_range", "deviation", "min_max", "standard",
+        "minus_one", "plus_minus_five", "times_100",
+    ] = "auto"  # fmt: skip
+    """auto is the algorithm's own choice."""
+
+    @property
+    def sees_previous_actions(self) -> bool:
+        return self.previous_actions or self.max_move is not None

@@ -3,10 +3,12 @@
 import dataclasses
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from rlx.core.spaces import Spaces
+from rlx.data.limits import Limit
 
 
 @dataclass(frozen=True)
@@ -58,15 +60,40 @@ class Units:
     reward_scale: float = 1.0
     reward_shift: float = 0.0
     """Training sees reward * scale + shift."""
+    first_action: tuple[float, ...] | None = None
+    """If the networks see previous actions: the median of the log's first ones, from which rollouts start."""
+    max_move: tuple[float, ...] | None = None
+    """If this is set, a scaled action is a move from the previous action, as a share of the largest."""
+    cost_rate: float | None = None
+    """The log's mean cost for a step, or None if it has no costs."""
+    usual_cost: float = 1.0
+    """The mean size of a cost, among the steps that have one."""
+    limits: tuple[Limit, ...] = ()
+    cost_sources: tuple[str, ...] = ()
+    """Where costs come from besides the limits."""
 
     @functools.cached_property
     def _actions(self) -> Scaler:
         return Scaler.between(np.array(self.action_low), np.array(self.action_high))
 
     @property
+    def previous_actions(self) -> bool:
+        return self.first_action is not None
+
+    @property
+    def frame_size(self) -> int:
+        """The features of one step of the history: the action before it, if that is seen, and then its readings."""
+        return self.spaces.action_size * self.previous_actions + self.spaces.observation_size
+
+    @property
     def input_size(self) -> int:
         """How many observation features a network sees."""
-        return self.spaces.observation_size * self.history
+        return self.frame_size * self.history
+
+    def described(self) -> dict[str, Any]:
+        """The fields as plain data. Those of actuators and costs are left out while they are unused."""
+        optional = ("first_action", "max_move", "cost_rate", "usual_cost", "limits", "cost_sources")
+        return {k: v for k, v in dataclasses.asdict(self).items() if k not in optional or v != getattr(Units, k)}
 
     def with_own_rewards(self) -> "Units":
         return dataclasses.replace(self, reward_scale=1.0, reward_shift=0.0)
@@ -78,13 +105,20 @@ class Units:
             scaler, rewards = units.observations, (units.reward_scale, units.reward_shift)
             return [*scaler.center, *scaler.spread, *units.action_low, *units.action_high, *rewards, units.history]
 
-        return self.spaces == other.spaces and np.allclose(numbers(self), numbers(other), rtol=1e-9, atol=1e-15)
+        mine, theirs = ((units.spaces, units.previous_actions, units.max_move) for units in (self, other))
+        return mine == theirs and np.allclose(numbers(self), numbers(other), rtol=1e-9, atol=1e-15)
 
     def scale_actions(self, actions: np.ndarray) -> np.ndarray:
         """[..., column]: clipped into [-1, 1], or as the numbers of the choices if discrete."""
         if self.spaces.action_values:
             return np.searchsorted(np.array(self.spaces.action_values, dtype=actions.dtype), actions)
         return self._actions.scale(actions).clip(-1, 1)
+
+    def scale_moves(self, actions: np.ndarray, previous: np.ndarray) -> np.ndarray:
+        """[..., column]: the move from each previous action, as a share of `max_move`, clipped into [-1, 1]."""
+        assert self.max_move
+        now, before = (np.clip(side, self.action_low, self.action_high) for side in (actions, previous))
+        return Scaler((0.0,) * len(self.max_move), self.max_move).scale(now - before).clip(-1, 1)
 
     def unscale_actions(self, scaled: np.ndarray) -> np.ndarray:
         """The inverse of `scale_actions`. Discrete actions lose their last axis."""

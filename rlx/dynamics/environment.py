@@ -18,7 +18,8 @@ class LearnedEnv(VectorEnv):
     """Episodes begin where the data's do, or at `options["observations"]`. Each step samples a random elite.
 
     An episode that ends is reset in the same step, and its last observation is in `info["final_obs"]`.
-    `info["disagreement"]` is the elites', as a multiple of what 90% of the data stays below.
+    `info["disagreement"]` is the elites', as a multiple of what 90% of the data stays below. Where the run has them,
+    `info` also has each step's `cost`, and the `previous_actions` that go with the observations.
     """
 
     metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}  # noqa: RUF012
@@ -42,8 +43,18 @@ class LearnedEnv(VectorEnv):
         self._observations = self._fresh()
         if options and "observations" in options:
             given = self._rows("observations", options["observations"], self._units.spaces.observation_size)
-            self._observations = self._tensor(np.tile(self._units.observations.scale(given), self._units.history))
-        return self._unscaled(self._observations), {}
+            frames = self._units.observations.scale(given)
+            if first := self._units.first_action:
+                frames = np.hstack([np.tile(self._units.scale_actions(np.array(first)), (len(given), 1)), frames])
+            self._observations = self._tensor(np.tile(frames, self._units.history))
+        return self._unscaled(self._observations), self._with_previous({})
+
+    def _with_previous(self, info: dict[str, Any]) -> dict[str, Any]:
+        return info | {"previous_actions": self._previous()} if self._units.previous_actions else info
+
+    def _previous(self) -> np.ndarray:
+        assert self._observations is not None
+        return self._units.unscale_actions(self._world.ensemble.frames.previous(self._observations)[0].T.cpu().numpy())
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict]:
         if self._observations is None:
@@ -52,7 +63,10 @@ class LearnedEnv(VectorEnv):
         given = self._rows("actions", actions, len(spaces.action_names))
         if spaces.action_values and not np.isin(given, spaces.action_values).all():
             raise DataError(f"Each action must be one of {list(spaces.action_values)}.")
-        scaled = self._tensor(self._units.scale_actions(given))
+        units = self._units
+        scaled = self._tensor(
+            units.scale_moves(given, self._previous()) if units.max_move else units.scale_actions(given)
+        )
         past = scaled if self._past is None else scaled.where(self._tensor(self._steps[:, None] == 0), self._past)
         prediction = ensemble.predict(self._observations, scaled)
         elites = self._tensor(random.integers(ensemble.elites, size=(self.num_envs, 1)))[0]
@@ -64,12 +78,20 @@ class LearnedEnv(VectorEnv):
         truncated = self._steps >= self.max_episode_steps
         ended = terminated | truncated
         info = {"disagreement": (prediction.disagreement() / ensemble.usual_disagreement)[0].cpu().numpy()}
+        if step.costs is not None:
+            info["cost"] = step.costs[0].double().cpu().numpy()
         self._observations, self._past = step.observations, scaled
         if ended.any():
             info |= {"final_obs": self._unscaled(step.observations), "_final_obs": ended}
             self._observations = self._fresh().where(self._tensor(ended[:, None]), step.observations)
             self._steps[ended] = 0
-        return self._unscaled(self._observations), step.rewards[0].double().cpu().numpy(), terminated, truncated, info
+        return (
+            self._unscaled(self._observations),
+            step.rewards[0].double().cpu().numpy(),
+            terminated,
+            truncated,
+            self._with_previous(info),
+        )
 
     def _fresh(self) -> Tensor:
         return self._data.at(self.np_random.choice(self._starts, (1, self.num_envs)), ["observations"]).observations

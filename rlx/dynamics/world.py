@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from rlx.data.ingest.functions import StepFunction
+from rlx.data.limits import limit_costs
 from rlx.data.units import Units
 from rlx.dynamics.ensemble import Ensemble, Prediction
 from rlx.dynamics.termination import Rule
@@ -19,6 +20,8 @@ class Step(NamedTuple):
     """[member, row], in the data's own units."""
     continues: Tensor
     """[member, row]: the chance that the step was not terminal."""
+    costs: Tensor | None
+    """[member, row], if the data has costs."""
 
 
 class World:
@@ -40,34 +43,46 @@ class World:
     ) -> Step:
         """Each row follows one model. Shapes: elites [member, row], its number; noise [member, outcome, row]."""
         which = elites[:, None, None].expand(-1, 1, noise.shape[1], -1)
-        outcome = (prediction.mean.gather(1, which) + prediction.std.gather(1, which) * noise[:, None])[:, 0]
+        outcome = self.ensemble.sample(
+            prediction.mean.gather(1, which)[:, 0], prediction.std.gather(1, which)[:, 0], noise
+        )
         continues = prediction.continues.gather(1, elites[:, None])[:, 0]
         return self.settle(observations, actions, past_actions, outcome, continues)
 
     def settle(
         self, observations: Tensor, actions: Tensor, past_actions: Tensor, outcome: Tensor, continues: Tensor
     ) -> Step:
-        """The step that a model's outcome comes to."""
-        following, rewards = self.ensemble.advance(observations, outcome)
-        if not (self._functions or self._standing):
-            return Step(following, rewards, continues)
+        """The step that a model's outcome comes to. Where the observations hold the past actions, those count."""
+        ensemble, frames = self.ensemble, self.ensemble.frames
+        following, rewards = ensemble.advance(observations, actions, outcome)
+        if not (self._functions or self._standing or self.units.cost_rate is not None):
+            return Step(following, rewards, continues, None)
+        applied = frames.applied(observations, actions)
         steps = {
-            "past_a": self._unscaled_actions(past_actions),
+            "past_a": self._unscaled_actions(frames.previous(observations) if frames.has_previous else past_actions),
             "s": self._unscaled_observations(observations),
-            "a": self._unscaled_actions(actions),
+            "a": self._unscaled_actions(applied),
             "next_s": self._unscaled_observations(following),
         }
         given = {
-            key: function(steps, lambda _: "a step of the learned model") for key, function in self._functions.items()
+            key: rewards.new_tensor(function(steps, lambda _: "a step of the learned model")).view_as(rewards)
+            for key, function in self._functions.items()
         }
         if "reward_fn" in given:
             # A member that has diverged keeps its NaN, though the function was spared it.
-            rewards = 0 * rewards + rewards.new_tensor(given["reward_fn"]).view_as(rewards)
+            rewards = 0 * rewards + given["reward_fn"]
         if "done_fn" in given:
-            continues = 1 - rewards.new_tensor(given["done_fn"]).view_as(rewards)
+            continues = 1 - given["done_fn"]
         elif self._standing:
             continues = rewards.new_tensor(self._standing(steps["next_s"])).view_as(rewards)
-        return Step(following, rewards, continues)
+        if self.units.cost_rate is None:
+            return Step(following, rewards, continues, None)
+        costs = 0 * rewards + rewards.new_tensor(limit_costs(self.units.limits, steps["next_s"])).view_as(rewards)
+        if "cost_fn" in given:
+            costs += given["cost_fn"]
+        elif self.units.cost_sources:
+            costs += ensemble.other_costs(observations, applied, frames.readings(following), 1 - continues)
+        return Step(following, rewards, continues, costs)
 
     def _unscaled_observations(self, scaled: Tensor) -> np.ndarray:
         return self.units.observations.unscale(_rows(scaled[:, -self.units.spaces.observation_size :]))

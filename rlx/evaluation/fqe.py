@@ -1,5 +1,6 @@
 """Fitted Q evaluation (Le, Voloshin and Yue 2019), for all members at once."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import torch
@@ -27,6 +28,18 @@ def unreached(settings: FQESettings, discount: float) -> float:
 
 
 def fitted_q_evaluation(
+    policy: StackPolicy, data: Transitions, settings: FQESettings, discounts: Sequence[float], seed: int
+) -> list[Valuation]:
+    """Costs are valued as rewards are, by a second fit."""
+    values, dataset = _fit(policy, data, settings, discounts, seed), data.dataset
+    if data.units.cost_rate is None:
+        return values
+    costly = Transitions(dataclasses.replace(dataset, rewards=dataset.costs), data.units, policy.device)
+    costs = _fit(policy, costly, settings, discounts, seed)
+    return [value._replace(cost=cost.value) for value, cost in zip(values, costs, strict=True)]
+
+
+def _fit(
     policy: StackPolicy, data: Transitions, settings: FQESettings, discounts: Sequence[float], seed: int
 ) -> list[Valuation]:
     """Every member gets the same starting weights and batches, so that their differences are the policies' own."""

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from rlx.algorithms.base import Algorithm
+from rlx.data.familiarity import Familiarity
 from rlx.data.units import Scaler, Units
 
 ABSURD = 1000
@@ -32,16 +33,33 @@ class Scaling:
         self._choices = _doubles(units.spaces.action_values) if units.spaces.action_values else None
         self._low, self._high = _doubles(units.action_low), _doubles(units.action_high)
         self._middle, self._reach = (self._high + self._low) / 2, (self._high - self._low) / 2
+        self._action_gain = torch.where(self._reach > 0, 1 / self._reach, 0)
+        self._max_move = None
+        if units.max_move is not None:  # a little less, so that rounding the sum never passes the limit
+            rounding = 4 * torch.finfo(torch.float64).eps * self._high.abs().maximum(self._low.abs())
+            self._max_move = (_doubles(units.max_move) - rounding).clamp(min=0)
 
     def inputs(self, observations: Tensor) -> Tensor:
         """[..., column] in float64, to the same shape in float32."""
         return ((observations - self._center) * self._gain).float()
 
-    def actions(self, outputs: Tensor) -> Tensor:
-        """[..., action] to float64 within the bounds. Discrete actions lose their last axis."""
+    def frames(self, observations: Tensor, previous: Tensor | None) -> Tensor:
+        """The inputs, after the actions that were applied before them if the networks see those."""
+        if previous is None:
+            return self.inputs(observations)
+        scaled = ((previous - self._middle) * self._action_gain).float().clamp(-1, 1)
+        return torch.cat([scaled, self.inputs(observations)], dim=-1)
+
+    def actions(self, outputs: Tensor, previous: Tensor | None = None) -> Tensor:
+        """[..., action] to float64 within the bounds and the rate limits. Discrete actions lose their last axis."""
         if self._choices is not None:
             return self._choices[outputs[..., 0]]
-        return (outputs.double() * self._reach + self._middle).maximum(self._low).minimum(self._high)
+        if self._max_move is None:
+            actions = outputs.double() * self._reach + self._middle
+        else:
+            assert previous is not None
+            actions = outputs.clamp(-1, 1).double() * self._max_move + previous
+        return actions.maximum(self._low).minimum(self._high)
 
 
 class Guard:
@@ -51,6 +69,7 @@ class Guard:
         """`logged` is each column's mean and deviation in the log, or None if there was no log."""
         self._logged = logged
         self.low, self.high = map(_doubles, _limits(units.observations, logged))
+        self.previous_low, self.previous_high = map(_doubles, previous_limits(units))
         layout = units.spaces.layout
         stops = itertools.accumulate(part.size for part in layout)
         self._one_hot = [(stop - part.size, stop) for part, stop in zip(layout, stops, strict=True) if part.choices]
@@ -58,6 +77,10 @@ class Guard:
     def accepts(self, observations: Tensor) -> Tensor:
         """[..., column] to a bool for each reading."""
         return self._and_one_hot(observations, (observations >= self.low) & (observations <= self.high))
+
+    def accepts_previous(self, actions: Tensor) -> Tensor:
+        """[..., action] to a bool for each."""
+        return (actions >= self.previous_low) & (actions <= self.previous_high)
 
     def well_formed(self, observations: Tensor) -> Tensor:
         """Like `accepts`, but a finite reading may lie any distance from the log."""
@@ -95,16 +118,56 @@ def _limits(scaler: Scaler, logged: Scaler | None) -> tuple[np.ndarray, np.ndarr
     return np.where(deviation > 0, low, center - reach), np.where(deviation > 0, high, center + reach)
 
 
+def previous_limits(units: Units) -> tuple[np.ndarray, np.ndarray]:
+    """The previous actions that are accepted. From further out, no answer keeps both the bounds and the rate limit."""
+    low, high = np.array(units.action_low), np.array(units.action_high)
+    slack = high - low if units.max_move is None else np.array(units.max_move)
+    slack = np.where(high > low, slack, 1e-6 * np.abs(high))
+    return low - slack, high + slack
+
+
+class Novelty:
+    """Says which observations are unlike the log's."""
+
+    def __init__(self, familiar: Familiarity | None, guard: Guard) -> None:
+        """With no log, only what the guard refuses is unfamiliar."""
+        self._guard = guard
+        self._low, self._high = (
+            (_doubles(familiar.low), _doubles(familiar.high)) if familiar else (guard.low, guard.high)
+        )
+        self._ellipsoids = None
+        if familiar and familiar.centers:
+            self._ellipsoids = _doubles(familiar.axes), _doubles(familiar.centers), _doubles(familiar.radii) ** -2
+
+    def unfamiliar(self, observations: Tensor) -> Tensor:
+        """[row, column] to a bool for each row."""
+        inside = self._guard.accepts(observations) & (observations >= self._low) & (observations <= self._high)
+        familiar = inside.all(dim=1)
+        if self._ellipsoids:
+            axes, centers, weights = self._ellipsoids
+            points = (observations - (self._low + self._high) / 2) @ axes
+            # The squared distance to each, multiplied out, so that no [row, ellipsoid, axis] is held.
+            distances = (points * points) @ weights.T - 2 * points @ (centers * weights).T
+            familiar = familiar & (distances + (centers * centers * weights).sum(dim=1) <= 1).any(dim=1)
+        return ~familiar
+
+
 class GuardedPolicy(torch.nn.Module):
-    """One member's policy as a graph, from [row, column] or [row, step, column] to actions."""
+    """One member's policy as a graph, from [row, column] or [row, step, column] to actions and `unfamiliar`."""
 
-    def __init__(self, algorithm: Algorithm, units: Units, logged: Scaler | None) -> None:
+    def __init__(self, algorithm: Algorithm, scaling: Scaling, guard: Guard, novelty: Novelty) -> None:
         super().__init__()
-        self._act, self._scaling, self._guard = algorithm.act, Scaling(units), Guard(units, logged)
+        self._act, self._scaling, self._guard, self._novelty = algorithm.act, scaling, guard, novelty
 
-    def forward(self, observations: Tensor) -> Tensor:
+    def forward(self, observations: Tensor, previous: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        def latest(steps: Tensor) -> Tensor:
+            return steps if steps.ndim == 2 else steps[:, -1]
+
         # A graph cannot raise, and ReLU and argmax would turn a NaN into an action that looks sound.
         usable = self._guard.accepts(observations).flatten(1).all(dim=1)
-        inputs = self._scaling.inputs(observations).flatten(1)
-        actions = self._scaling.actions(self._act(inputs.T[None].contiguous())[0].T)
-        return actions.where(usable if actions.ndim == 1 else usable[:, None], torch.nan)
+        if previous is not None:
+            usable = usable & self._guard.accepts_previous(previous).flatten(1).all(dim=1)
+        outputs = self._act(self._scaling.frames(observations, previous).flatten(1).T[None].contiguous())[0].T
+        actions = self._scaling.actions(outputs, None if previous is None else latest(previous))
+        unfamiliar = self._novelty.unfamiliar(latest(observations)) | ~usable
+        return actions.where(usable if actions.ndim == 1 else usable[:, None], torch.nan), unfamiliar

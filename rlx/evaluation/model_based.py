@@ -39,6 +39,7 @@ def model_based_estimate(
     horizons = [settings.episode_steps or natural_horizon(data.dataset, discount) for discount in discounts]
     gamma, ends = (starts.new_tensor(values)[:, None] for values in (discounts, horizons))
     returns, weights = torch.zeros_like(observations[:, 0]), torch.ones_like(observations[:, 0])
+    alive, costs = weights, returns.new_zeros(3, members)  # discounted, undiscounted, and the steps
 
     policy.reset()
     for depth in range(max(horizons)):
@@ -47,14 +48,21 @@ def model_based_estimate(
             *(part.unflatten(2, (ensemble.elites, -1)).transpose(1, 2) for part in (observations, actions))
         )
         mean, std = (part.transpose(1, 2).flatten(2) for part in prediction[:2])
-        outcome = mean + std * common.normal("mb_ope", depth, mean.shape[1:])
+        outcome = ensemble.sample(mean, std, common.normal("mb_ope", depth, mean.shape[1:]))
         step = world.settle(
             observations, actions, actions if past is None else past, outcome, prediction.continues.flatten(1)
         )
         returns += weights * step.rewards
+        if step.costs is not None:
+            costs += torch.stack([weights * step.costs, alive * step.costs, alive]).mean(dim=2)
+            alive = alive * step.continues * (depth + 1 < ends)
         weights = weights * gamma * step.continues * (depth + 1 < ends)
         observations, past = step.observations, actions
         if not (weights > 1e-6).any():
             break
     policy.reset()
-    return valuations(returns.view(members, ensemble.elites, repeats, -1).mean(dim=2))
+    values = valuations(returns.view(members, ensemble.elites, repeats, -1).mean(dim=2))
+    if world.units.cost_rate is None:
+        return values
+    paid = zip(values, costs[0].tolist(), (costs[1] / costs[2]).tolist(), strict=True)
+    return [value._replace(cost=cost, cost_rate=rate) for value, cost, rate in paid]

@@ -10,9 +10,10 @@ import torch
 from rlx.algorithms.base import Algorithm
 from rlx.core.errors import DataError, UserError
 from rlx.data.batches.history import History
+from rlx.data.familiarity import Familiarity
 from rlx.data.units import Scaler, Units
-from rlx.evaluation.in_units import Guard, Scaling
-from rlx.evaluation.readings import flat_readings
+from rlx.evaluation.in_units import Guard, Novelty, Scaling
+from rlx.evaluation.readings import flat_actions, flat_readings
 
 PHASE = "phase/"
 """Starts the names of a phase's tensors in a member's checkpoint."""
@@ -31,36 +32,60 @@ class StackPolicy:
         self.trained = not self.carried
         """Whether those have their weights."""
         self.scaling, self._history = Scaling(units), History(units.history)
+        self.last_answer: np.ndarray | None = None
+        """Kept only if the networks see previous actions."""
 
     def carried_state(self) -> dict[str, torch.Tensor]:
         return {f"{PHASE}{name}.{k}": v for name, model in self.carried.items() for k, v in model.state().items()}
 
     def reset(self) -> None:
-        self._history.stack = None
+        self._history.stack = self.last_answer = None
         self.algorithm.reset()
 
-    def act(self, observations: np.ndarray) -> np.ndarray:
-        """Flat observations [member, row, column] to actions [member, row, ...]."""
-        if self._history.stack is not None and self._history.stack.shape[1] != observations.shape[1]:
+    def act(self, observations: np.ndarray, previous: np.ndarray | None = None) -> np.ndarray:
+        """Flat observations [member, row, column] to actions [member, row, ...].
+
+        The `previous` actions are by default the last answer or, after `reset`, the median of the log's first.
+        """
+        remembered = self.last_answer if previous is None and self._history.stack is None else self._history.stack
+        if remembered is not None and remembered.shape[1] != observations.shape[1]:
             raise DataError(
                 "This policy keeps a history for each row, so the rows are episodes side by side. "
                 "Call reset() before giving it another number of them."
             )
-        inputs = self._history.push(self.scaling.inputs(_tensor(observations)).numpy())
+        before = None
+        if first := self.units.first_action:
+            known = next(actions for actions in (previous, self.last_answer, first) if actions is not None)
+            before = _tensor(np.broadcast_to(known, (*observations.shape[:2], len(first))))
+        inputs = self._history.push(self.scaling.frames(_tensor(observations), before).numpy())
         with torch.no_grad():
             outputs = self.algorithm.act(torch.from_numpy(inputs).to(self.device).mT.contiguous())
-            actions = self.scaling.actions(outputs.mT.cpu()).numpy()
+            actions = self.scaling.actions(outputs.mT.cpu(), before).numpy()
+        if before is not None:
+            self.last_answer = actions.copy()
         return actions.astype(np.int64) if self.units.spaces.whole_actions else actions
 
 
 class TrainedPolicy:
     """One member's policy. It needs neither the dataset nor Ray."""
 
-    def __init__(self, stack: StackPolicy, seed: int, logged: Scaler | None = None, *, guarded: bool = True) -> None:
+    def __init__(
+        self,
+        stack: StackPolicy,
+        seed: int,
+        logged: Scaler | None = None,
+        familiar: Familiarity | None = None,
+        *,
+        guarded: bool = True,
+    ) -> None:
         """`logged` is each column's mean and deviation in the log. Unless `guarded`, any finite reading is acted on."""
-        self._stack, self.logged, self._guarded = stack, logged, guarded
-        self.seed = seed
+        self._stack, self.logged, self.familiar, self._guarded = stack, logged, familiar, guarded
+        self.seed, self.scaling = seed, stack.scaling
         self.units, self.spaces, self.algorithm = stack.units, stack.units.spaces, stack.algorithm
+
+    @functools.cached_property
+    def novelty(self) -> Novelty:
+        return Novelty(self.familiar, self.guard)
 
     @functools.cached_property
     def guard(self) -> Guard:
@@ -68,7 +93,7 @@ class TrainedPolicy:
 
     def unguarded(self) -> "TrainedPolicy":
         """The same policy for rlx's own rollouts, in which a policy that runs away must get its bad score."""
-        return TrainedPolicy(self._stack, self.seed, self.logged, guarded=False)
+        return TrainedPolicy(self._stack, self.seed, self.logged, self.familiar, guarded=False)
 
     @property
     def remembers(self) -> bool:
@@ -78,16 +103,52 @@ class TrainedPolicy:
     def reset(self) -> None:
         self._stack.reset()
 
-    def act(self, observations: Any) -> np.ndarray:
-        """Actions for one observation or for rows of them. A call that is refused leaves the history as it was."""
-        flat = flat_readings(self.spaces, observations)
-        actions = self.act_on_rows(np.atleast_2d(flat))
+    def act(self, observations: Any, *, previous_actions: Any = None) -> np.ndarray:
+        """Actions for one observation or for rows of them. A call that is refused leaves the history as it was.
+
+        `previous_actions` are those that the plant last applied. Without them, a policy that needs them takes its
+        own last answer.
+        """
+        flat, previous = flat_readings(self.spaces, observations), None
+        rows = np.atleast_2d(flat)
+        if previous_actions is not None and self.units.previous_actions:
+            previous = flat_actions(self.spaces, previous_actions, len(rows))
+        actions = self.act_on_rows(rows, previous)
         return actions if flat.ndim == 2 else actions[0]
 
-    def act_on_rows(self, rows: np.ndarray) -> np.ndarray:
-        """`act`, for flat observations [row, column]."""
+    def act_on_rows(self, rows: np.ndarray, previous: np.ndarray | None = None) -> np.ndarray:
+        """`act`, for flat observations [row, column] and previous actions [row, action]."""
         self._require(rows, self.usable(rows) if self._guarded else np.isfinite(rows))
-        return self._stack.act(rows[None])[0]
+        if self._guarded and self.units.previous_actions:
+            self._require_previous(previous)
+        return self._stack.act(rows[None], None if previous is None else previous[None])[0]
+
+    def _require_previous(self, previous: np.ndarray | None) -> None:
+        names, units = self.spaces.action_names, self.units
+        if previous is None and self._stack.last_answer is None:
+            raise DataError(
+                "This policy sees the previous actions, and has none since it was loaded or reset. Give the applied "
+                f"{', '.join(names)}, as in policy.act(observations, previous_actions=applied)."
+            )
+        if previous is not None and len(refused := np.argwhere(~self.usable_previous(previous))):
+            row, column = refused[0]
+            raise DataError(
+                f"The previous {names[column]} is {previous[row, column]:.10g} in row {row}, which is too far from "
+                f"its bounds, {units.action_low[column]:g} to {units.action_high[column]:g}, to move on from."
+            )
+
+    def usable_previous(self, actions: np.ndarray) -> np.ndarray:
+        """Whether the guard accepts each previous action of [row, action]."""
+        return self.guard.accepts_previous(_tensor(actions)).numpy()
+
+    def unfamiliar(self, observations: Any) -> np.ndarray:
+        """A bool for each row: it is unlike all of the log, so hand control back to the plant's own controller."""
+        flat = flat_readings(self.spaces, observations)
+        flags = self.unfamiliar_rows(np.atleast_2d(flat))
+        return flags if flat.ndim == 2 else flags[0]
+
+    def unfamiliar_rows(self, rows: np.ndarray) -> np.ndarray:
+        return self.novelty.unfamiliar(_tensor(rows)).numpy()
 
     def usable(self, rows: np.ndarray) -> np.ndarray:
         """Whether the guard accepts each reading of [row, column]."""

@@ -32,6 +32,22 @@ def flat_readings(spaces: Spaces, observations: Any) -> np.ndarray:
     )
 
 
+def flat_actions(spaces: Spaces, actions: Any, rows: int) -> np.ndarray:
+    """The previous actions for so many rows, as [row, action]. They are read as observations are."""
+    size = spaces.action_size
+    if size == 1 and _labels(actions) is None:
+        actions = as_numbers(actions, "previous_actions").reshape(-1, 1)
+    try:
+        flat = flat_readings(
+            Spaces(layout=plain_layout(size), observation_names=spaces.action_names, action_names=()), actions
+        )
+    except DataError as error:
+        raise DataError(f"previous_actions must hold {_listed(spaces.action_names)}. {error}") from error
+    if len(flat := np.atleast_2d(flat)) != rows:
+        raise DataError(f"previous_actions has {len(flat):,} rows, and the observations have {rows:,}.")
+    return flat
+
+
 def _labels(observations: Any) -> list[Any] | None:
     """The column names of a dict, a Series, a structured array, or a pandas, Arrow or Polars table."""
     if isinstance(observations, np.ndarray | np.void):

@@ -12,6 +12,8 @@ from rlx.core.streams import stream
 from rlx.envs.making import env_action, normalized_score
 from rlx.evaluation.settings import EvalSettings
 
+COST = "rlx_cost"
+"""The key of a step's cost in its info. It is NaN if the log had costs of a source that is not at hand."""
 WAVE = 10
 """Episodes that each member runs side by side."""
 
@@ -22,6 +24,12 @@ class Episodes:
 
     returns: np.ndarray
     lengths: np.ndarray
+    costs: np.ndarray | None = None
+    """Each episode's sum, or None if costs are not known."""
+
+    @property
+    def cost_rate(self) -> float | None:
+        return None if self.costs is None else float(self.costs.sum() / self.lengths.sum())
 
     def metrics(self, reference: tuple[float, float] | None) -> dict[str, float]:
         mean = float(self.returns.mean())
@@ -30,6 +38,8 @@ class Episodes:
             "return_std": float(self.returns.std()),
             "length_mean": float(self.lengths.mean()),
         }
+        if (rate := self.cost_rate) is not None:
+            metrics |= {"cost_mean": rate * metrics["length_mean"], "cost_rate": rate}
         if reference:
             metrics["normalized_score"] = normalized_score(mean, reference)
         return metrics
@@ -66,8 +76,11 @@ class Scorer:
         for first in range(0, len(seeds), self._wave_size):
             reset()
             waves.append(self._wave(act, live, seeds[first : first + self._wave_size], task_of))
-        returns, lengths = (np.concatenate(parts, axis=1) for parts in zip(*waves, strict=True))
-        return [Episodes(*member) for member in zip(returns, lengths, strict=True)]
+        joined = (np.concatenate(parts, axis=1) for parts in zip(*waves, strict=True))
+        return [
+            Episodes(returns, lengths, costs if np.isfinite(costs).all() else None)
+            for returns, lengths, costs in zip(*joined, strict=True)
+        ]
 
     def _wave(
         self,
@@ -75,15 +88,15 @@ class Scorer:
         live: Sequence[bool],
         seeds: list[tuple[int, Any]],
         task_of: Callable[[int], dict[str, float]] | None,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The returns and lengths, as [member, row], of the episodes with these numbers and seeds."""
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The returns, lengths and costs, as [member, row], of the episodes with these numbers and seeds."""
         shape = (len(live), len(seeds))
         slots = [(member, row) for member, row in np.ndindex(shape) if live[member]]
         self._envs += [self._make_env() for _ in range(len(slots) - len(self._envs))]
         running = dict(zip(slots, self._envs, strict=False))
-        returns, lengths = np.full(shape, np.nan), np.zeros(shape, dtype=np.int64)
+        returns, lengths, costs = np.full(shape, np.nan), np.zeros(shape, dtype=np.int64), np.full(shape, np.nan)
         if not running:
-            return returns, lengths
+            return returns, lengths, costs
 
         space = self._envs[0].observation_space
         observations = np.zeros((*shape, *space.shape), space.dtype)
@@ -91,24 +104,25 @@ class Scorer:
             number, seed = seeds[slot[1]]
             if task_of:
                 env.set_wrapper_attr("task", task_of(number))
-            observations[slot], returns[slot] = env.reset(seed=int(seed))[0], 0
+            observations[slot], returns[slot], costs[slot] = env.reset(seed=int(seed))[0], 0, 0
         while running:
             actions = act(observations.copy())
             finite = np.isfinite(actions).reshape(*shape, -1).all(axis=2)
             for slot, env in list(running.items()):
                 if not finite[slot]:
-                    returns[slot] = np.nan
+                    returns[slot] = costs[slot] = np.nan
                     del running[slot]
                     continue
-                observations[slot], reward, terminated, truncated, _ = env.step(actions[slot])
+                observations[slot], reward, terminated, truncated, info = env.step(actions[slot])
+                costs[slot] += info.get(COST, np.nan)
                 returns[slot] += reward
                 lengths[slot] += 1
                 if terminated or truncated:
                     del running[slot]
-        return returns, lengths
+        return returns, lengths, costs
 
 
-def policy_scorer(make_env: Callable[[], Any]) -> Scorer:
+def policy_scorer(make_env: Callable[[], Any], wrap: Callable[[Any], Any] = lambda env: env) -> Scorer:
     """A scorer for a `StackPolicy`, which takes flat float64 observations and gives actions of any precision."""
 
     def make() -> Any:
@@ -118,6 +132,6 @@ def policy_scorer(make_env: Callable[[], Any]) -> Scorer:
         layout, act = layout_of(env.observation_space), functools.partial(env_action, env.action_space)
         flat = spaces.Box(-np.inf, np.inf, (sum(part.size for part in layout),), np.float64)
         env = wrappers.TransformObservation(env, functools.partial(flatten, layout), flat)
-        return wrappers.TransformAction(env, act, None)
+        return wrap(wrappers.TransformAction(env, act, None))
 
     return Scorer(make)

@@ -11,6 +11,10 @@ class Valuation(NamedTuple):
     """The deviation over start states."""
     model_spread: float | None
     """The deviation over critics, or over dynamics models, if there are several."""
+    cost: float | None = None
+    """The discounted sum of costs, if the data has any."""
+    cost_rate: float | None = None
+    """The mean cost of a step in the model's rollouts."""
 
 
 def valuations(values: Tensor) -> list[Valuation]:

@@ -13,14 +13,23 @@ PROBES = 256
 TOLERANCE = 1e-5
 """As a share of each action's range."""
 
-Model = Callable[[np.ndarray], np.ndarray]
+Inputs = dict[str, np.ndarray]
+Model = Callable[[Inputs], tuple[np.ndarray, np.ndarray]]
+"""From `observations`, and perhaps `previous_actions`, to the actions and `unfamiliar`."""
 
 
 def check(model: Model, policy: TrainedPolicy) -> float:
     """The largest difference on the probe rows, as a share of the action's range. Too large a one is refused."""
-    probes, worst = _around(policy, *_center_and_spread(policy), PROBES), 0.0
-    for rows in (probes, probes[:1], probes[1:8]):
-        given, wanted = model(rows), _actions(policy, rows)
+    units, worst = policy.units, 0.0
+    probes = {"observations": _around(policy, *_center_and_spread(policy), PROBES)}
+    if units.previous_actions:
+        shape = (PROBES, *row_shape(units, units.spaces.action_size))
+        probes["previous_actions"] = np.random.default_rng(1).uniform(units.action_low, units.action_high, shape)
+    for part in (slice(None), slice(1), slice(1, 8)):
+        inputs = {name: values[part] for name, values in probes.items()}
+        rows, (given, flags), wanted = inputs["observations"], model(inputs), _actions(policy, *inputs.values())
+        if (flags != policy.unfamiliar_rows(_steps(policy, rows)[-1])).any():
+            raise _refusal(policy, "calls other rows unfamiliar than policy.unfamiliar")
         if given.shape != wanted.shape:
             raise _refusal(policy, f"gives actions of shape {given.shape} in place of {wanted.shape}")
         if policy.spaces.discrete:
@@ -57,15 +66,19 @@ def _center_and_spread(policy: TrainedPolicy) -> tuple[np.ndarray, np.ndarray]:
 def _around(policy: TrainedPolicy, center: np.ndarray, spread: np.ndarray, count: int) -> np.ndarray:
     """Seeded rows of the model's input, in which each discrete observation is one of its choices."""
     units, layout = policy.units, policy.spaces.layout
-    rows = center + spread * np.random.default_rng(0).normal(size=(count, *row_shape(units)))
+    rows = center + spread * np.random.default_rng(0).normal(size=(count, *row_shape(units, len(spread))))
     return flatten(layout, unflatten(layout, rows.reshape(count * units.history, -1))).reshape(rows.shape)
 
 
-def _actions(policy: TrainedPolicy, rows: np.ndarray) -> np.ndarray:
+def _steps(policy: TrainedPolicy, rows: np.ndarray) -> np.ndarray:
+    """One of the model's inputs as [step, row, column]."""
+    return rows.reshape(len(rows), policy.units.history, -1).swapaxes(0, 1)
+
+
+def _actions(policy: TrainedPolicy, *inputs: np.ndarray) -> np.ndarray:
     """What the policy does on seeing each row's history in order."""
     policy.reset()
-    steps = rows.reshape(len(rows), policy.units.history, -1).swapaxes(0, 1)
-    return [policy.act_on_rows(step) for step in steps][-1]
+    return [policy.act_on_rows(*step) for step in zip(*(_steps(policy, rows) for rows in inputs), strict=True)][-1]
 
 
 def _is_tie(policy: TrainedPolicy, row: np.ndarray, choice: float) -> bool:

@@ -10,7 +10,7 @@ from rlx.evaluation.policies import TrainedPolicy
 from rlx.export import agreement, mlflow_model, onnx_model
 from rlx.runs.run_folder import RunFolder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def export(run: RunFolder, policy: TrainedPolicy, format: str, out: str) -> dict[str, Any]:
@@ -21,7 +21,7 @@ def export(run: RunFolder, policy: TrainedPolicy, format: str, out: str) -> dict
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     facts = _facts(run, policy)
     with staged_output(path) as partial:
-        graph = onnx_model.trace(policy.algorithm, policy.units, policy.logged, facts)
+        graph = onnx_model.trace(policy, facts)
         difference = agreement.check(_in_runtime(graph, policy), policy)
         if format == "onnx":
             partial.write_bytes(graph)
@@ -66,6 +66,8 @@ def _facts(run: RunFolder, policy: TrainedPolicy) -> dict[str, Any]:
         "history": units.history,
         "action_names": list(spaces.action_names),
         "action_bounds": None if spaces.discrete else [list(units.action_low), list(units.action_high)],
+        "previous_actions": units.previous_actions,
+        "max_move": units.max_move and list(units.max_move),
         "action_values": list(spaces.action_values) if spaces.action_values else None,
         "warnings": list(run.record.problem.warnings),
     }
@@ -78,10 +80,10 @@ def _in_runtime(graph: bytes, policy: TrainedPolicy) -> agreement.Model:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
 
-    def model(rows: Any) -> Any:
+    def model(inputs: agreement.Inputs) -> Any:
         try:
             session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-            return session.run(None, {"observations": rows})[0]
+            return session.run(None, inputs)
         except (faults.Fail, faults.InvalidArgument, faults.InvalidGraph, faults.NotImplemented) as error:
             raise UserError(
                 f"{policy.algorithm.name} cannot be exported, because ONNX Runtime cannot run its `act`: "

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from rlx.export.agreement import Model
+from rlx.export.agreement import Inputs, Model
 
 
 def save(onnx_model: bytes, facts: Mapping[str, Any], path: Path) -> Model:
     """Write the model's folder, and load it again as a server would."""
     import mlflow.pyfunc
     from mlflow.models import ModelSignature
-    from mlflow.types import Schema, TensorSpec
+    from mlflow.types import ParamSchema, ParamSpec, Schema, TensorSpec
 
     choices = facts["action_values"]
     kind = np.dtype(np.int64 if choices and all(value % 1 == 0 for value in choices) else np.float64)
@@ -30,9 +30,16 @@ def save(onnx_model: bytes, facts: Mapping[str, Any], path: Path) -> Model:
             python_model=str(Path(__file__).with_name("served.py")),
             artifacts={"policy": str(graph)},
             # No input schema: one of columns refuses plain arrays, and one of a tensor takes named columns by position.
-            signature=ModelSignature(outputs=Schema([actions])),
+            signature=ModelSignature(
+                outputs=Schema([actions]), params=ParamSchema([ParamSpec("unfamiliar", "boolean", False)])
+            ),
             metadata={"rlx": dict(facts)},
             pip_requirements=[f"{name}=={version(name)}" for name in ("mlflow", "numpy", "onnxruntime")],
         )
-        model: Model = mlflow.pyfunc.load_model(str(path)).predict
+        loaded = mlflow.pyfunc.load_model(str(path))
+
+    def model(inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        answer = loaded.predict(inputs, params={"unfamiliar": True})
+        return np.array(answer["actions"]), np.array(answer["unfamiliar"])
+
     return model

@@ -9,31 +9,37 @@ from typing import Any
 
 import torch
 
-from rlx.algorithms.base import Algorithm
 from rlx.core.errors import UserError
-from rlx.data.units import Scaler, Units
+from rlx.data.units import Units
 from rlx.evaluation.in_units import GuardedPolicy
+from rlx.evaluation.policies import TrainedPolicy
 
 OPSET = 18
 
 
-def row_shape(units: Units) -> tuple[int, ...]:
-    """The shape of one row of the model's input."""
-    size = units.spaces.observation_size
+def row_shape(units: Units, size: int) -> tuple[int, ...]:
+    """The shape of one row of an input with so many columns."""
     return (size,) if units.history == 1 else (units.history, size)
 
 
-def trace(algorithm: Algorithm, units: Units, logged: Scaler | None, facts: Mapping[str, Any]) -> bytes:
+def input_sizes(units: Units) -> dict[str, int]:
+    """The columns of each of the model's inputs."""
+    previous = {"previous_actions": units.spaces.action_size} if units.previous_actions else {}
+    return {"observations": units.spaces.observation_size, **previous}
+
+
+def trace(policy: TrainedPolicy, facts: Mapping[str, Any]) -> bytes:
     """The model's file, with `facts` as JSON under the metadata key `rlx`."""
-    example = torch.zeros(5, *row_shape(units), dtype=torch.float64)
+    algorithm, sizes, rows = policy.algorithm, input_sizes(policy.units), torch.export.Dim("rows")
+    examples = tuple(torch.zeros(5, *row_shape(policy.units, size), dtype=torch.float64) for size in sizes.values())
     try:
         with _quietly(), torch.no_grad():
             program = torch.onnx.export(
-                GuardedPolicy(algorithm, units, logged).eval(),
-                (example,),
-                input_names=["observations"],
-                output_names=["actions"],
-                dynamic_shapes=({0: torch.export.Dim("rows")},),
+                GuardedPolicy(algorithm, policy.scaling, policy.guard, policy.novelty).eval(),
+                examples,
+                input_names=list(sizes),
+                output_names=["actions", "unfamiliar"],
+                dynamic_shapes=tuple({0: rows} for _ in sizes),
                 opset_version=OPSET,
                 dynamo=True,
                 optimize=False,  # it drops additions of constants that are nearly 0; runtimes optimise as they load

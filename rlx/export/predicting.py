@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,50 +35,75 @@ class Tally:
             self.count += len(rows)
 
 
+class Answers(NamedTuple):
+    """For some rows. The actions and distances are NaN where a row has no action."""
+
+    actions: np.ndarray
+    unfamiliar: np.ndarray
+    distances: np.ndarray
+
+
 class TableActions:
     """A policy's answers for a table. They are spooled to disk, and read back a chunk at a time."""
 
     def __init__(self, policy: TrainedPolicy, observed: Observed, scratch: Path) -> None:
         self.policy, self.observed = policy, observed
-        self.blank, self.far = Tally(), Tally()
+        self.blank, self.far, self.unfamiliar = Tally(), Tally(), Tally()
+        self._begun = False
+        self._applied: np.ndarray | None = None
         self._width = 1 if policy.spaces.discrete else len(policy.spaces.action_names)
         self._answers = Spool(scratch / "answers", np.float64)
         order = observed.order
         for span in _spans(observed.count):
             numbers = np.arange(span.start, span.stop) if order is None else order[span]
-            answers = self._answer(observed.rows(numbers), None if observed.ends is None else observed.ends[span])
+            answers = self._answer(numbers, None if observed.ends is None else observed.ends[span])
             self.blank.add(numbers[np.isnan(answers[:, 0])])
             self.far.add(numbers[answers[:, -1] > 1])
+            self.unfamiliar.add(numbers[answers[:, -2] == 1])
             self._answers.append(answers)
         self._answers.finish()
         self._places = None if order is None else np.argsort(order)
 
-    def read(self, span: slice) -> tuple[np.ndarray, np.ndarray]:
-        """The rows' actions [row, action] and distances [row]. Both are NaN where a row has no action."""
+    def read(self, span: slice) -> Answers:
         answers = read_rows(self._answers, span if self._places is None else self._places[span])
-        return answers[:, :-1], answers[:, -1]
+        return Answers(answers[:, :-2], answers[:, -2] == 1, answers[:, -1])
 
     def spans(self) -> Iterator[slice]:
         return _spans(self.observed.count)
 
-    def _answer(self, rows: np.ndarray, ends: np.ndarray | None) -> np.ndarray:
-        """Each row's actions, and then its distance. With `ends`, the rows are steps, in time order."""
-        policy, answers = self.policy, np.full((len(rows), self._width + 1), np.nan)
+    def _answer(self, numbers: np.ndarray, ends: np.ndarray | None) -> np.ndarray:
+        """Each row's actions, `unfamiliar` and distance. With `ends`, the rows are steps, in time order."""
+        policy, rows = self.policy, self.observed.rows(numbers)
+        actions, distances = np.full((len(rows), self._width), np.nan), np.full(len(rows), np.nan)
         usable = np.asarray(policy.usable(rows).all(axis=1))
         if ends is not None:
-            stepper = policy.unguarded()  # the guard has seen all the rows at once
-            for row in range(len(rows)):
-                if usable[row]:
-                    answers[row, :-1] = stepper.act_on_rows(rows[row, None])[0]
-                if ends[row] or not usable[row]:  # training also ends an episode at a row that it drops
-                    policy.reset()
+            self._step_through(numbers, rows, usable, ends, actions)
         elif usable.any():
-            answers[usable, :-1] = policy.act_on_rows(rows[usable]).reshape(-1, self._width)
-        usable &= np.isfinite(answers[:, :-1]).all(axis=1)
+            actions[usable] = policy.act_on_rows(rows[usable]).reshape(-1, self._width)
+        usable &= np.isfinite(actions).all(axis=1)
+        actions[~usable] = np.nan
         if policy.knows_distance and usable.any():
-            answers[usable, -1] = policy.distance_of_rows(rows[usable])
-        answers[~usable] = np.nan
-        return answers
+            distances[usable] = policy.distance_of_rows(rows[usable])
+        return np.column_stack([actions, policy.unfamiliar_rows(rows) | ~usable, distances])
+
+    def _step_through(
+        self, numbers: np.ndarray, rows: np.ndarray, usable: np.ndarray, ends: np.ndarray, actions: np.ndarray
+    ) -> None:
+        """Fill in `actions`. A row's previous action is the table's on the row before, or a first row's own."""
+        policy, read = self.policy.unguarded(), self.observed.actions  # the guard has seen all the rows at once
+        logged = read(numbers) if read and policy.units.previous_actions else None
+        if logged is not None:
+            logged[~policy.usable_previous(logged)] = np.nan
+        for row in range(len(rows)):
+            previous = None if logged is None else self._applied if self._begun else logged[row, None]
+            self._begun = bool(usable[row]) and (previous is None or bool(np.isfinite(previous).all()))
+            if self._begun:
+                actions[row] = policy.act_on_rows(rows[row, None], previous)[0]
+            if logged is not None:  # where the table has no action, the policy's own is taken to have been applied
+                self._applied = np.where(np.isnan(logged[row]), actions[row], logged[row])[None]
+            if ends[row] or not self._begun:  # training also ends an episode at a row that it drops
+                self._begun = False
+                policy.reset()
 
 
 def _spans(rows: int) -> Iterator[slice]:
@@ -89,11 +114,17 @@ def predict(
     policy: TrainedPolicy, trained_with: TableSettings, table: str, overrides: Mapping[str, Any], scratch: Path
 ) -> TableActions:
     """The result can be read for as long as `scratch` exists."""
-    in_order = policy.remembers or policy.units.history > 1
+    in_order = policy.remembers or policy.units.history > 1 or policy.units.previous_actions
     try:
         observed = read_observations(table, policy.spaces, trained_with, _given(overrides), scratch, episodes=in_order)
     except DataError as error:
         raise DataError(f"{table}: {error}") from error
+    if policy.units.previous_actions and observed.actions is None:
+        raise DataError(
+            f"{table}: The policy moves on from the previous actions, so the table needs the applied "
+            f"{', '.join(policy.spaces.action_names)}, at least on each episode's first row. Add those columns, or "
+            "set data.actions to them."
+        )
     prediction = TableActions(policy, observed, scratch)
     blank, far, rows = prediction.blank, prediction.far, counted(observed.count, "row")
     if blank.count == observed.count:
@@ -105,6 +136,11 @@ def predict(
         log.warning(
             f"The output is blank in {blank.count:,} of {rows}, which cannot be acted on.{afresh} "
             f"The first: {_fault(policy, observed, blank.first)}"
+        )
+    if (strange := prediction.unfamiliar.count - blank.count) > 0:
+        log.warning(
+            f"The readings are unlike the training log's in {strange:,} of {rows}. Leave such rows to the plant's own "
+            "controller; --json marks each as unfamiliar."
         )
     if far.count:
         log.warning(
@@ -124,6 +160,8 @@ def _fault(policy: TrainedPolicy, observed: Observed, row: int) -> str:
         if not np.isfinite(value):
             return f"{name} is blank or not a number in {where}. It must be finite, with a decimal {observed.decimal}."
         return f"{name} is {value:.10g} in {where}. {policy.guard.fault(column)}"
+    if policy.units.previous_actions:
+        return f"The action to move on from is blank, or too far outside its bounds, in {where}."
     return f"The policy's action is not finite in {where}."
 
 

@@ -28,7 +28,7 @@ def write_csv(prediction: TableActions, file: IO[str]) -> None:
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(map(as_text, names))
     for span, times in _with_times(prediction):
-        actions, distances = prediction.read(span)
+        actions, _, distances = prediction.read(span)
         columns = [list(map(as_text, cells)) for cells in times]
         columns += [_cells(column, whole=policy.spaces.whole_actions) for column in actions.T]
         if policy.knows_distance:
@@ -46,13 +46,14 @@ def write_json(prediction: TableActions, facts: Mapping[str, Any], file: IO[str]
         "far_rows": prediction.far.count if policy.knows_distance else None,
         "action_names": policy.spaces.action_names,
     }
-    actions = (prediction.read(span)[0] for span in prediction.spans())
+    actions = (prediction.read(span).actions for span in prediction.spans())
     actions = (chunk[:, 0] if policy.spaces.discrete else chunk for chunk in actions)
-    distances = (_cells(prediction.read(span)[1]) for span in prediction.spans())
+    distances = (_cells(prediction.read(span).distances) for span in prediction.spans())
     times = (_joined(columns) for _, columns in _with_times(prediction))
     file.write(json.dumps(head).removesuffix("}"))
     _write_list("time", times if observed.time_names else None, file)
     _write_list("actions", (_cells(chunk, whole=policy.spaces.whole_actions) for chunk in actions), file)
+    _write_list("unfamiliar", (prediction.read(span).unfamiliar.tolist() for span in prediction.spans()), file)
     _write_list("distance", distances if policy.knows_distance else None, file)
     file.write("}\n")
 

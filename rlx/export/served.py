@@ -75,6 +75,11 @@ def _check_before(parser: str, check: Callable[..., None]) -> None:
     setattr(scoring_server, parser, checked)
 
 
+def _has_names(request: Any) -> bool:
+    first = request[0] if isinstance(request, list) and request else request
+    return hasattr(first, "keys") and any(isinstance(key, str) for key in first.keys())  # noqa: SIM118 (or a Series)
+
+
 class ServedPolicy(PythonModel):
     """Observations to actions, both in the data's own units."""
 
@@ -85,29 +90,51 @@ class ServedPolicy(PythonModel):
         self.session = onnxruntime.InferenceSession(context.artifacts["policy"], providers=["CPUExecutionProvider"])
         facts = json.loads(self.session.get_modelmeta().custom_metadata_map["rlx"])
         self.names, self.limits = facts["observation_names"], facts["observation_limits"]
-        self.shape = tuple(self.session.get_inputs()[0].shape[1:])
+        self.shapes = {part.name: tuple(part.shape[1:]) for part in self.session.get_inputs()}
+        self.columns = {"observations": self.names}
+        if facts["previous_actions"]:
+            self.columns["previous_actions"] = [f"previous_{name}" for name in facts["action_names"]]
         self.whole = facts["action_values"] is not None and all(value % 1 == 0 for value in facts["action_values"])
         _check_before("parse_csv_input", _check_csv)
         _check_before("_decode_json_input", _check_json)
 
     # No type hints, because MLflow would take them for the model's schema.
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
-        try:
-            given = self._numbers(model_input)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise _refusal(f"Every row needs a number for each of {', '.join(self.names)}: {error}") from error
-        rows = given[None] if given.ndim == len(self.shape) == 1 else given
-        if rows.shape[1:] != self.shape:
-            raise _refusal(
-                f"The input has shape {given.shape}, but each row must have shape {self.shape}. "
-                f"The columns are {', '.join(self.names)}."
-            )
-        (actions,) = self.session.run(None, {"observations": rows})
+        given = {name: self._input(model_input, name) for name in self.columns}
+        single = given["observations"].ndim == 1
+        inputs = {name: values[None] if single else values for name, values in given.items()}
+        if len({len(values) for values in inputs.values()}) > 1:
+            raise _refusal("observations and previous_actions must have the same number of rows.")
+        actions, unfamiliar = self.session.run(None, inputs)
         if np.isnan(actions).any():
             row = np.argwhere(np.isnan(actions))[0, 0]
-            raise _refusal(self._fault(row, rows[row]))
+            raise _refusal(self._fault(row, inputs["observations"][row]))
         actions = actions.astype(np.int64) if self.whole else actions
-        return actions if rows is given else actions[0]
+        actions, unfamiliar = (actions[0], unfamiliar[0]) if single else (actions, unfamiliar)
+        if params and params.get("unfamiliar"):
+            return {"actions": actions.tolist(), "unfamiliar": unfamiliar.tolist()}
+        return actions
+
+    def _input(self, request: Any, name: str) -> np.ndarray:
+        """One of the ONNX model's inputs: under its own name, or from its columns."""
+        columns, shape = self.columns[name], self.shapes[name]
+        if isinstance(request, dict) and name in request and name not in columns:
+            request = request[name]
+        elif name == "previous_actions" and not _has_names(request):
+            raise _refusal(
+                'This policy needs the previous actions. Send {"inputs": {"observations": [[...]], '
+                f'"previous_actions": [[...]]}}}}, or named columns with {", ".join(columns)}.'
+            )
+        try:
+            given = self._numbers(request, columns)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise _refusal(f"Every row needs a number for each of {', '.join(columns)}: {error}") from error
+        if given.shape[1:] != shape and not (given.shape == shape and len(shape) == 1):
+            raise _refusal(
+                f"The input has shape {given.shape}, but each row must have shape {shape}. "
+                f"The columns are {', '.join(columns)}."
+            )
+        return given
 
     def _fault(self, row: int, readings: np.ndarray) -> str:
         """Why the ONNX model, which holds the guard, gave no action for this row."""
@@ -120,26 +147,28 @@ class ServedPolicy(PythonModel):
                 f"{self.names[column]} is {value:.10g} in row {row}, which is too large or too small to act on. "
                 f"The policy takes {low[column]:.10g} to {high[column]:.10g}."
             )
+        if "previous_actions" in self.columns:
+            return f"Row {row} has no action. A previous action may be missing, or too far outside its bounds."
         return f"Row {row} has no action. A discrete observation must have 1 in one column, and 0 in its others."
 
-    def _numbers(self, given: Any) -> np.ndarray:
+    def _numbers(self, given: Any, names: list[str]) -> np.ndarray:
         if isinstance(given, list) and given and all(isinstance(row, dict) for row in given):
-            return np.stack([self._numbers(row) for row in given])
+            return np.stack([self._numbers(row, names) for row in given])
         if not hasattr(given, "keys"):
             return np.asarray(np.ma.asarray(given, dtype=np.float64).filled(np.nan))
-        columns = [np.ma.asarray(given[key]).tolist() for key in self._keys(list(given.keys()))]
+        columns = [np.ma.asarray(given[key]).tolist() for key in self._keys(list(given.keys()), names)]
         return np.stack([np.array(column, dtype=np.float64) for column in columns], axis=-1)
 
-    def _keys(self, keys: list[Any]) -> list[Any]:
+    def _keys(self, keys: list[Any], names: list[str]) -> list[Any]:
         """The input's key for each of the policy's columns."""
         found = [
             [key for key in keys if key == name]
             or [key for key in keys if str(key).strip().casefold() == name.casefold()]
-            for name in self.names
+            for name in names
         ]
         if not all(found) and keys == list(range(len(keys))):  # a DataFrame without names counts its columns
             return keys
-        for name, matches in zip(self.names, found, strict=True):
+        for name, matches in zip(names, found, strict=True):
             if len(matches) != 1 or found.count(matches) > 1:
                 raise _refusal(
                     f"The input must have one column {name} of its own, and has {len(matches) or 'none'}. "

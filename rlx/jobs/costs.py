@@ -50,7 +50,7 @@ def measure_offline(loop: OfflineLoop, data: TrainingData) -> Cost:
     update_seconds = _update_seconds(loop)
 
     state = sum(tensor.nbytes for tensor in loop.policy.algorithm.state().values())
-    row = 2 * problem.units.history * dataset.observations.shape[1] + 2 * dataset.actions.shape[1]
+    row = 2 * problem.units.input_size + 2 * dataset.actions.shape[1]
     block = 16 * row * BLOCK * config.train.batch_size * len(config.train.seeds)  # gathered in float64, then scaled
     memory = PROCESS_BYTES + 3 * state + sum(kept) + block
     plans = [PhasePlan(name, config) for name in phases_of(config)]
@@ -85,7 +85,7 @@ def _estimate_seconds(method: str, policy: StackPolicy, data: TrainingData) -> f
     else:
         whole = ope.mb_ope.episode_steps or natural_horizon(data.dataset, max(discounts(method, config)))
         key, brief = "eval.ope.mb_ope.episode_steps", 2
-    dynamics, started = PhasePlan("d", config).model(data.units, data.device), time.perf_counter()
+    dynamics, started = PhasePlan("d_ope", config).model(data.units, data.device), time.perf_counter()
     short = TrainingData(config.replace({key: brief}), data.problem, data.device, data.dataset)
     estimate(method, policy, short, dynamics)
     return (time.perf_counter() - started) * whole / brief

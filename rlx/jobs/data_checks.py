@@ -12,8 +12,9 @@ from rlx.config.tree import Config
 from rlx.core.errors import ConfigError, UserError
 from rlx.core.wording import counted
 from rlx.data.dataset import Dataset
+from rlx.data.familiarity import fit_familiarity
 from rlx.data.ingest.diagnosis import dataset_warnings, little_data_warning
-from rlx.data.scaling import fit_units
+from rlx.data.scaling import fit_units, with_costs
 from rlx.data.units import Scaler, Units
 from rlx.envs.fitting import check_action_scale, check_bounds, probe
 from rlx.envs.making import EnvPlan, reference_scores
@@ -22,6 +23,7 @@ from rlx.runs.problem import Problem
 from rlx.training.estimating import check_estimates
 
 log = logging.getLogger("rlx")
+_COST_KEYS = "Set data.limits, data.cost or data.cost_fn."
 
 
 def check_algorithm_fits(config: Config, dataset: Dataset) -> None:
@@ -31,7 +33,8 @@ def check_algorithm_fits(config: Config, dataset: Dataset) -> None:
     if "rewards" in algorithm.batch_fields and dataset.rewards is None:
         raise ConfigError(f"{name} needs rewards, and the data has none. Set data.reward or data.reward_fn, or use bc.")
     if "costs" in algorithm.batch_fields and dataset.costs is None:
-        raise ConfigError(f"{name} needs costs. Set data.cost_fn.")
+        raise ConfigError(f"{name} needs costs. {_COST_KEYS}")
+    algorithm.check_data(dataset)
 
 
 def check_phases(config: Config, dataset: Dataset) -> None:
@@ -41,7 +44,7 @@ def check_phases(config: Config, dataset: Dataset) -> None:
     if "b" in phases and dataset.spaces.discrete:
         raise ConfigError("The phase b models continuous actions, and the data's are discrete. Use bc to clone them.")
     has_function = config.data.reward_fn or "reward_fn" in dataset.functions
-    if "d" in phases and config.env.learned.with_reward is False and not has_function:
+    if {"d", "d_ope"} & set(phases) and config.env.learned.with_reward is False and not has_function:
         raise ConfigError("env.learned.with_reward is false, so rewards must come from data.reward_fn. Set it.")
 
 
@@ -89,7 +92,9 @@ def check_data_and_env(
         off = "eval.n_eval_episodes is 0."
 
     bounded = bool(units or bounds or config.data.action_bounds or dataset.info.metadata.action_bounds)
-    units = units or fit_units(dataset, config.data, bounds, reward_scaling)
+    units = with_costs(units or fit_units(dataset, config.data, bounds, reward_scaling), dataset)
+    if config.data.max_cost_rate is not None and dataset.costs is None:
+        raise ConfigError(f"data.max_cost_rate is set, but the data has no costs. {_COST_KEYS}")
     if bounds and plan:
         check_action_scale(plan.id, dataset, bounds)
         check_bounds(plan.id, units, bounds)
@@ -104,6 +109,7 @@ def check_data_and_env(
         warnings=tuple(dataset_warnings(dataset, config.data, units, bounded=bounded)),
         little_data=little_data_warning(dataset),
         logged=Scaler.of(*dataset.observation_stats[2:]),
+        familiar=fit_familiarity(dataset),
     )
 
 
@@ -111,6 +117,8 @@ def announce_data(config: Config, problem: Problem) -> None:
     """Tell the user what the checks found."""
     summary = problem.summary
     mean = "no rewards" if summary["return_mean"] is None else f"mean return {summary['return_mean']:,.1f}"
+    if summary.get("cost_rate") is not None:
+        mean += f", cost rate {summary['cost_rate']:.3g}"
     counts = f"{counted(summary['episodes'], 'episode')}, {summary['transitions']:,} transitions"
     if summary["transitions"]:
         log.info(f"{config.data.path or 'The data'}: {counts}, {mean}.")

@@ -11,9 +11,11 @@ from rlx.config.tree import Config
 from rlx.data.chunks import column_stats
 from rlx.data.dataset import Dataset
 from rlx.data.ingest.loading import open_dataset, reading_keys_set
+from rlx.data.limits import Limit
 from rlx.data.scaling import count_clipped
 from rlx.data.selection import split
 from rlx.data.writers.minari import destination
+from rlx.evaluation.excitation import excitation
 from rlx.jobs.data_checks import check_data_and_env
 from rlx.jobs.resolving import Inputs
 
@@ -58,6 +60,11 @@ def inspect(config: Config, dataset: Dataset) -> dict[str, Any]:
         "action_bounds": None if spaces.discrete else [units.action_low, units.action_high],
         "clipped_actions": int(np.sum(count_clipped(dataset, units))),
         "env": problem.env.id if problem.env else None,
+        "excitation": [{**dataclasses.asdict(found), "enough": found.enough} for found in excitation(dataset)],
+        "limits": [
+            {"name": limit.name, "low": limit.low, "high": limit.high, "broken": _broken_share(limit, dataset)}
+            for limit in units.limits
+        ],
         "columns": [
             {"name": name, "role": role, **dict(zip(("min", "max", "mean", "std"), column, strict=True))}
             for role, (names, table) in stats.items()
@@ -65,6 +72,10 @@ def inspect(config: Config, dataset: Dataset) -> dict[str, Any]:
         ],
         "warnings": list(problem.warnings),
     }
+
+
+def _broken_share(limit: Limit, dataset: Dataset) -> float:
+    return float(limit.broken(dataset.next_observations).mean())
 
 
 def convert(config: Config, out: str) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from rlx.jobs.job import NO_OBJECTS, Job, UserObjects
 from rlx.jobs.origin import load_origin
 from rlx.training.offline_loop import OfflineLoop
 from rlx.training.phase_loop import ERROR
+from rlx.training.phase_plan import PhasePlan
 from rlx.training.phase_store import PhaseStore
 
 _BRIEF = {
@@ -53,9 +54,11 @@ class OfflineJob(Job):
         loop = self.with_seeds(self.config.train.seeds[:1]).with_settings(_BRIEF).on_cpu()._throwaway()
         loop.run()
         names = [name for row in loop.histories[0] for name in row if name not in ("step", "time")]
-        names += [f"phase/{phase}/{name}" for phase in phases_of(self.config) for name in (ERROR, "steps")]
+        for plan in (PhasePlan(phase, self.config) for phase in phases_of(self.config)):
+            names += [f"phase/{plan.name}/{name}" for name in (ERROR, "steps", *plan.phase_class.measures)]
         if trains_agent(self.config) and not self.problem.rollouts_off:
             names += ["eval/return_mean", "eval/return_std", "eval/length_mean"]
+            names += ["eval/cost_mean", "eval/cost_rate"] if self.problem.units.cost_rate is not None else []
             names += ["eval/normalized_score"] if self.problem.reference_scores else []
         return list(dict.fromkeys(names))
 

@@ -155,8 +155,10 @@ def _check_settings(config: Config, dataset: Dataset | None) -> None:
         idle += [f"train.{key}" for key in changed_fields(config.train, TrainSettings) if key in native_only]
     if idle:
         raise ConfigError(f"{', '.join(idle)} would have no effect on this online run of {name}.")
-    if config.data.history > 1:
-        raise ConfigError("Online training does not take data.history.")
+    if config.data.history > 1 or config.data.sees_previous_actions:
+        raise ConfigError("Online training does not take data.history, data.previous_actions or data.max_move.")
+    if config.data.limits or config.data.max_cost_rate is not None:
+        raise ConfigError("Online training keeps no limit, so it does not take data.limits or data.max_cost_rate.")
     if dataset and (dataset.functions or config.data.reward_fn or config.data.done_fn):
         raise ConfigError("The environment's rewards and terminals are not those of data.reward_fn or data.done_fn.")
     if online.plugins and len(online.experiences) < 2 and {"ewc", "replay"} & set(online.plugins):

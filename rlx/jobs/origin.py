@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from rlx.config.loading import build_config
 from rlx.config.tree import Config
 from rlx.core import imports
 from rlx.core.errors import ConfigError
@@ -40,8 +41,15 @@ def checked_origin(config: Config, spaces: Spaces) -> RunFolder:
         origin.chosen_step(seed, config.train.start_step)
     if origin.record.problem.units.spaces != spaces:
         raise ConfigError(f"{origin.folder} was trained on other observations or actions than this run has.")
-    old, new = origin.record.config, json.loads(json.dumps(config.flat()))
-    fixed = ("model.model_name", "data.history", "data.action_bounds", "data.observation_", "data.reward_scaling")
+    old, new = (json.loads(json.dumps(side.flat())) for side in (build_config(base=origin.record.config), config))
+    fixed: tuple[str, ...] = (
+        "model.model_name",
+        "data.history",
+        "data.action_bounds",
+        "data.observation_",
+        "data.reward_scaling",
+    )
+    fixed += ("data.previous_actions", "data.max_move")
     if changed := [key for key in new if key.startswith(fixed) and old.get(key) != new[key]]:
         raise ConfigError(f"A run that trains on from {origin.folder} cannot change {', '.join(changed)}.")
     return origin

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
+from rlx.algorithms import registry
 from rlx.config.identity import short_name
 from rlx.config.idle import idle_warning
 from rlx.core.interrupts import Interrupted, interruptible
@@ -33,6 +34,9 @@ def announce(job: Job) -> None:
     announce_data(job.config, job.problem)
     if warning := idle_warning(job.config):
         log.warning(warning)
+    data, name = job.config.data, job.config.model.model_name
+    if (data.limits or data.max_cost_rate is not None) and not registry.main_form(name).keeps_costs:
+        log.warning(f"{name} ignores limits and costs, so they are only measured. svg and caps keep to them.")
 
 
 def train_job(job: Job, run: RunFolder, remedy: str | None = None) -> Run:

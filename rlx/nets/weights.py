@@ -50,6 +50,10 @@ class Weights(Stateful):
         """
         return self._rebound(self.flat[:, :copies])
 
+    def first_of(self, copies: int) -> Self:
+        """`first`, unless that is all of them: then gradients reach the weights too."""
+        return self if copies == self.flat.shape[1] else self.first(copies)
+
     def track(self, online: "Weights", rate: Tensor) -> None:
         """θ̄ ← θ̄ + rate (θ - θ̄). Shape: rate [member]."""
         self.flat.lerp_(online.flat, rate[:, None, None])

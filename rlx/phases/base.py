@@ -31,6 +31,8 @@ class Phase(Stateful, ABC):
     """A batch holds this many batches side by side. If several, each comes from its own bootstrap of the data."""
     discount = 1.0
     held_out = 0.1
+    measures: ClassVar[tuple[str, ...]] = ()
+    """The names that `measure` may give."""
     stopping: "EarlyStopping | None" = None
 
     @abstractmethod
@@ -57,18 +59,24 @@ class Phase(Stateful, ABC):
         """Finish the model, whose copies have these errors, and give the one error that stands for it."""
         return errors.mean()
 
+    def measure(self, held_out: Transitions) -> dict[str, float]:
+        """Further scores of the finished model."""
+        return {}
+
 
 def adam(members: Members, *networks: Weights, learning_rate: float, weight_decay: float = 0) -> Adam:
     return Adam(*networks, learning_rate=members.values(learning_rate), weight_decay=members.values(weight_decay))
 
 
 class EarlyStopping(Stateful):
-    """Keeps each copy's best weights, and counts the checks since any copy improved by 1%."""
+    """Keeps each copy's best weights, and counts the checks since any copy's small gains added up to 1%."""
 
-    def __init__(self, networks: Sequence[Weights], patience: int = 5) -> None:
+    def __init__(self, networks: Sequence[Weights], patience: float = 5) -> None:
         self._networks, self._patience = networks, patience
         self.weights = torch.cat([network.flat for network in networks], dim=2)
         self.errors = torch.full_like(self.weights[:, :, 0], 1e30)
+        self.marks = self.errors.clone()
+        """Each copy's error when it last counted as improved."""
         self.stale = self.weights.new_zeros(1)
 
     @property
@@ -76,8 +84,9 @@ class EarlyStopping(Stateful):
         return bool(self.stale >= self._patience)
 
     def check(self, errors: Tensor) -> None:
-        improved = (self.errors - errors > 0.01 * self.errors.abs()).any()
-        self.stale.copy_((self.stale + 1) * ~improved)
+        improved = self.marks - errors > 0.01 * self.marks.abs()
+        self.marks.copy_(errors.where(improved, self.marks))
+        self.stale.copy_((self.stale + 1) * ~improved.any())
         better = errors < self.errors
         self.weights[better] = torch.cat([network.flat for network in self._networks], dim=2)[better]
         self.errors.copy_(errors.where(better, self.errors))

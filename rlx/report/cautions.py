@@ -40,10 +40,4 @@ def straying(runs: list[Run]) -> list[str]:
 
 
 def poor_dynamics(runs: list[Run]) -> list[str]:
-    errors = [fit.held_out_error for fit in phases(runs) if fit.poor]
-    if not errors:
-        return []
-    return [
-        f"The dynamics explain only {max(0, 1 - max(errors)):.0%} of the variance on held-out rows, "
-        "so put little trust in what is built on them."
-    ]
+    return [fit.doubt for fit in phases(runs) if fit.poor][:1]

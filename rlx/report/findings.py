@@ -130,6 +130,7 @@ class Findings:
                 if (made := summaries.estimates(run))
             },
             "continual": {run.id: asdict(met) for run in runs if (met := continual(self.folders[run.id]))},
+            "costs": {run.id: paid for run in runs if (paid := summaries.costs(run))},
             "picks": {metric: run.id for metric, run in summaries.picks(runs).items()},
             "support": {
                 run.id: {**asdict(support), "high": support.high} for run in runs if (support := summaries.support(run))

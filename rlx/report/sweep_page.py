@@ -51,12 +51,16 @@ def _section(findings: Findings, standing: Standing) -> dict[str, Any]:
     estimates = [bootstrap_mean(by_seed) if by_seed else None for by_seed in scores]
     effects = {key: effect_chart(key, dimension, runs) for key, dimension in findings.space.items()}
     support = [(run, summaries.support(run)) for run in runs]
+    costs = [(run, paid) for run in runs if (paid := summaries.costs(run))]
     return {
         "standing": standing,
         "verdict": conclusion(standing, metric),
         "tone": "good" if standing.firm else "" if standing.best and not standing.little_data else "warning",
         "warnings": findings.warnings(standing),
         "estimates": [(run, made) for run in runs if (made := summaries.estimates(run))],
+        "costs": costs,
+        "cost_metrics": [metric for metric in summaries.COSTS if any(metric in paid for _, paid in costs)],
+        "logged_cost_rate": findings.folders[runs[0].id].record.problem.units.cost_rate,
         "picks": summaries.picks(runs),
         "support": support if any(found for _, found in support) else [],
         "phases": list(summaries.phases(runs).items()),

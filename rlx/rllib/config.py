@@ -162,10 +162,12 @@ class RlxConfig(AlgorithmConfig):
 
     def validate(self) -> None:
         engine = self.engine_config()
-        if self.uses_env_runners and (len(engine.train.seeds) > 1 or engine.data.history > 1):
+        if self.uses_env_runners and (
+            len(engine.train.seeds) > 1 or engine.data.history > 1 or engine.data.sees_previous_actions
+        ):
             raise ConfigError(
                 "RLlib's EnvRunners score one policy that keeps no state. "
-                "With several seeds, or with data.history, leave evaluation to rlx."
+                "With several seeds, data.history or previous actions, leave evaluation to rlx."
             )
         super().validate()
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from rlx.data.familiarity import Familiarity
 from rlx.data.units import Scaler, Units
 from rlx.envs.making import EnvPlan
 
@@ -27,3 +28,5 @@ class Problem:
     """Each observation column's mean and deviation in the log, whichever scaler is used. None if there is no log."""
     little_data: str | None = None
     """The warning that the data supports no firm conclusion, if that is among the warnings."""
+    familiar: Familiarity | None = None
+    """Where the log's observations lie. None if there is no log."""

@@ -9,6 +9,8 @@ from rlx.core import credentials
 from rlx.core.errors import Damaged, UserError
 from rlx.core.records import RecordFile, parse
 from rlx.core.storage import Folder
+from rlx.data.familiarity import Familiarity
+from rlx.data.units import Scaler
 from rlx.runs.checkpoints import Manifest, MemberFolder
 from rlx.runs.code import Code
 from rlx.runs.problem import Problem
@@ -51,13 +53,21 @@ class RunRecord:
 
 
 def _migrate(fields: dict[str, Any], version: int) -> dict[str, Any]:
-    """Format 1 could hold a tracking password, and had the log's mean and deviation only in its scaler."""
+    """Format 1 could hold a tracking password, and had the log's mean and deviation only in its scaler.
+
+    It read no logged costs, and its dynamics' default budget was the agent's.
+    """
     config, problem = fields["config"], fields["problem"]
     if (uri := config.get("tracking.uri")) and (address := credentials.Address.parse(uri)).has_secret:
         config["tracking.uri"] = address.public
     fixed = config["data.observation_mean"] is not None or config["data.observation_std"] is not None
     if problem["summary"]["transitions"] and config["data.observation_scaler"] != "none" and not fixed:
         problem["logged"] = problem["units"]["observations"]  # under min_max it is wider than the deviation
+        problem["familiar"] = dataclasses.asdict(Familiarity.around(parse(Scaler, problem["logged"])))
+    config["data.cost"] = "none" if config["data.path"] else None
+    if "d" in config["model.train_schedule"] or config["model.model_name"] in ("mobile", "mopo", "mopp"):
+        budget = min(config["train.total_train_steps"], 100_000)
+        config["env.learned.train_steps"] = config["env.learned.train_steps"] or budget
     problem["little_data"] = next((text for text in problem["warnings"] if text.startswith("So little data")), None)
     return fields
 

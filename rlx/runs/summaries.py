@@ -1,15 +1,19 @@
 """Means over a run's seeds of what it logged without an environment: estimates, support and phases."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from rlx.core.storage import open_folder
-from rlx.core.wording import with_error
+from rlx.core.wording import counted, number, with_error
 from rlx.runs.results import ESTIMATES, Run, mean_and_error
 from rlx.runs.run_folder import RunFolder
 
+COSTS = ("eval/cost_rate", "eval/mb_ope_cost_rate", "eval/mb_ope_cost", "eval/fqe_cost")
 _HIGH_UNSUPPORTED = 0.25
 """Five times the share that the data's own actions get."""
-_POOR_DYNAMICS = 0.5
+_POOR_DYNAMICS = 0.9
+"""Of the error of predicting no change."""
 
 
 @dataclass(frozen=True)
@@ -40,10 +44,34 @@ class PhaseFit:
     name: str
     steps: int
     held_out_error: float
+    errors_after: tuple[tuple[int, float], ...] = ()
+    """For dynamics: numbers of held-out steps, each with the error as a share of that of predicting no change."""
+
+    @classmethod
+    def of(cls, name: str, metrics: Mapping[str, Any]) -> "PhaseFit":
+        """From metrics whose keys start with the phase's name."""
+        prefix = f"{name}/error_after_"
+        after = sorted((int(key.removeprefix(prefix)), v) for key, v in metrics.items() if key.startswith(prefix))
+        return cls(name, round(metrics[f"{name}/steps"]), metrics[f"{name}/held_out_error"], tuple(after))
+
+    @property
+    def text(self) -> str:
+        shares = ", ".join(f"{number(error)} after {steps}" for steps, error in self.errors_after)
+        return f"held-out error {number(self.held_out_error)}" + (shares and f"; against no change, {shares} steps")
 
     @property
     def poor(self) -> bool:
-        return self.name == "d" and self.held_out_error > _POOR_DYNAMICS
+        """Sensor noise alone can make one step's error large, so the longer horizons decide."""
+        errors = [error for _, error in self.errors_after]
+        return bool(errors) and min(errors[1:] or errors) > _POOR_DYNAMICS
+
+    @property
+    def doubt(self) -> str:
+        steps, error = self.errors_after[-1]
+        return (
+            f"After {counted(steps, 'held-out step')}, the dynamics have {error:.0%} of the error of predicting no "
+            "change, so put little trust in what is built on them."
+        )
 
 
 def _over_seeds(run: Run, metric: str) -> tuple[float | None, float | None]:
@@ -59,6 +87,11 @@ def estimates(run: Run) -> dict[str, Estimated]:
             starts, models = (_over_seeds(run, f"{metric}_{kind}_spread")[0] for kind in ("start", "model"))
             found[metric] = Estimated(value, error, starts, models)
     return found
+
+
+def costs(run: Run) -> dict[str, float]:
+    """The means of those of `COSTS` that every seed has."""
+    return {metric: mean for metric in COSTS if (mean := _over_seeds(run, metric)[0]) is not None}
 
 
 def picks(runs: list[Run]) -> dict[str, Run]:
@@ -80,10 +113,10 @@ def phases(runs: list[Run]) -> dict[PhaseFit, list[str]]:
     """Each trained phase once, with the ids of the runs that share it."""
     users: dict[PhaseFit, list[str]] = {}
     for run in runs:
-        logged = {key: value for member in run.members for key, value in member.metrics.items() if value is not None}
-        for name in (key.split("/")[1] for key in logged if key.startswith("phase/") and key.endswith("_error")):
-            fit = PhaseFit(name, round(logged[f"phase/{name}/steps"]), logged[f"phase/{name}/held_out_error"])
-            users.setdefault(fit, []).append(run.id)
+        metrics = {key: value for member in run.members for key, value in member.metrics.items() if value is not None}
+        logged = {key.removeprefix("phase/"): value for key, value in metrics.items() if key.startswith("phase/")}
+        for name in (key.partition("/")[0] for key in logged if key.endswith("/held_out_error")):
+            users.setdefault(PhaseFit.of(name, logged), []).append(run.id)
     return users
 
 

@@ -53,10 +53,10 @@ def _training_data(run: RunFolder, config: Config) -> TrainingData:
     return TrainingData(config, problem, device, dataset)
 
 
-def _dynamics(run: RunFolder, data: TrainingData) -> Ensemble:
-    ensemble = PhasePlan("d", data.config).model(data.units, data.device)
+def _dynamics(run: RunFolder, data: TrainingData, phase: str) -> Ensemble:
+    ensemble = PhasePlan(phase, data.config).model(data.units, data.device)
     data.world(ensemble)  # fails now if the user's functions do
-    PhaseStore(data, {"d": ensemble}, phases_home(run.folder), read_only=True).advance()
+    PhaseStore(data, {phase: ensemble}, phases_home(run.folder), read_only=True).advance()
     return ensemble
 
 
@@ -69,7 +69,7 @@ def evaluate(run: RunFolder, method: str, overrides: Mapping[str, Any]) -> dict[
     warnings = list(dict.fromkeys([*data.problem.warnings, *check_estimates(config, data.dataset)]))
     for warning in warnings:
         log.warning(warning)
-    values = estimate(method, stack, data, _dynamics(run, data) if method == "mb_ope" else None)
+    values = estimate(method, stack, data, _dynamics(run, data, "d_ope") if method == "mb_ope" else None)
     with threads(1):
         support = support_metrics(stack, len(seeds), data.transitions)
     found = {
@@ -91,4 +91,4 @@ def learned_env(run: RunFolder, num_envs: int, overrides: Mapping[str, Any]) -> 
     schedule = dataclasses.replace(config.model, train_schedule=("d",))
     data = _training_data(run, dataclasses.replace(config, model=schedule))
     steps = config.eval.max_episode_steps or int(np.diff(data.dataset.episode_starts).max())
-    return LearnedEnv(data.world(_dynamics(run, data)), data.transitions, num_envs, steps)
+    return LearnedEnv(data.world(_dynamics(run, data, "d")), data.transitions, num_envs, steps)

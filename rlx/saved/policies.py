@@ -26,7 +26,7 @@ def load_policy(
     step = run.chosen_step(seed, step)
     config = stored_config(run, {"imports": imports})
     stack = load_stack(run, config, [seed], torch.device("cpu"), step)
-    return TrainedPolicy(stack, seed, run.record.problem.logged)
+    return TrainedPolicy(stack, seed, run.record.problem.logged, run.record.problem.familiar)
 
 
 def load_stack(

@@ -2,22 +2,23 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from rlx.config.environment import env_plan, score_scale
-from rlx.config.tree import Config
 from rlx.core.cpu import threads
 from rlx.core.errors import ConfigError, UserError
 from rlx.envs.fitting import check_bounds, probe
 from rlx.envs.making import EnvPlan, normalized_score, reference_scores
 from rlx.evaluation.policies import StackPolicy
-from rlx.evaluation.scoring import policy_scorer
+from rlx.evaluation.scoring import Episodes
+from rlx.runs.results import mean_and_error
 from rlx.runs.run_folder import RunFolder
 from rlx.runs.stored_code import load_environment
 from rlx.saved.policies import load_usable, member_facts, overridden
+from rlx.training.data import TrainingData
 
 
 def evaluate(run: RunFolder, overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -49,27 +50,26 @@ def evaluate(run: RunFolder, overrides: Mapping[str, Any]) -> dict[str, Any]:
         check_bounds(plan.id, problem.units, probe(plan.make, plan.id, problem.units.spaces))
 
     seeds, stack = load_usable(run, config)
-    returns = dict(
-        zip(seeds, np.mean([_returns(stack, len(seeds), plan, config) for plan in plans], axis=0), strict=True)
-    )
-    members = [member_facts(run, seed) | _scores(returns.get(seed), reference) for seed in run.seeds]
+    data = TrainingData(config, problem, stack.device)
+    by_member = zip(*(roll_out(stack, len(seeds), plan, data) for plan in plans), strict=True)
+    scored = dict(zip(seeds, by_member, strict=True))
+    members = [member_facts(run, seed) | _scores(scored.get(seed, ()), reference) for seed in run.seeds]
     return {"method": "env", "run_dir": run.folder.location, "env": name, "members": members}
 
 
-def _returns(stack: StackPolicy, members: int, plan: EnvPlan, config: Config) -> list[np.ndarray]:
-    with contextlib.closing(policy_scorer(plan.make)) as scorer, threads(1):
-        return [
-            episodes.returns for episodes in scorer.run(stack.act, [True] * members, config.eval, reset=stack.reset)
-        ]
+def roll_out(stack: StackPolicy, members: int, plan: EnvPlan, data: TrainingData) -> list[Episodes]:
+    with contextlib.closing(data.scorer(plan.make)) as scorer, threads(1):
+        return scorer.run(stack.act, [True] * members, data.config.eval, reset=stack.reset)
 
 
-def _scores(returns: np.ndarray | None, reference: tuple[float, float] | None) -> dict[str, Any]:
-    if returns is None or not np.isfinite(returns).all():
-        return {"value": None, "normalized_score": None, "returns": []}
+def _scores(by_task: Sequence[Episodes], reference: tuple[float, float] | None) -> dict[str, Any]:
+    if not by_task or not np.isfinite(returns := np.mean([task.returns for task in by_task], axis=0)).all():
+        return {"value": None, "normalized_score": None, "cost_rate": None, "returns": []}
     mean = float(returns.mean())
     return {
         "value": mean,
         "normalized_score": reference and normalized_score(mean, reference),
+        "cost_rate": mean_and_error([task.cost_rate for task in by_task])[0],
         "returns": returns.tolist(),
     }
 

@@ -1,12 +1,15 @@
 """A run's dataset in each form that training asks for. It is opened when first needed."""
 
 import functools
+import logging
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 
 from rlx.config.tree import Config
-from rlx.core.errors import ConfigError
+from rlx.core.errors import ConfigError, UserError
 from rlx.core.imports import load_function
 from rlx.data.batches.transitions import Transitions
 from rlx.data.chunks import evenly_spaced
@@ -17,7 +20,10 @@ from rlx.data.selection import Split, share_of, split
 from rlx.dynamics.ensemble import Ensemble
 from rlx.dynamics.termination import standing_rule
 from rlx.dynamics.world import World
+from rlx.evaluation.scoring import Scorer, policy_scorer
 from rlx.runs.problem import Problem
+
+log = logging.getLogger("rlx")
 
 
 class TrainingData:
@@ -48,9 +54,29 @@ class TrainingData:
     def world(self, ensemble: Ensemble) -> World:
         return World(ensemble, self.units, self._functions, standing_rule(self.problem.env))
 
+    def scorer(self, make_env: Callable[[], Any]) -> Scorer:
+        """A scorer that counts costs too, if the data has any."""
+        if self.units.cost_rate is None:
+            return policy_scorer(make_env)
+        from rlx.evaluation.costs import WithCosts
+
+        return policy_scorer(make_env, lambda env: WithCosts(env, self.units, self._cost_fn))
+
+    @functools.cached_property
+    def _cost_fn(self) -> StepFunction | None:
+        if "cost_fn" not in self.units.cost_sources:
+            return None
+        if self._given and "cost_fn" in self._given.functions:
+            return self._given.functions["cost_fn"]
+        try:
+            return StepFunction("cost_fn", load_function(self.config.data.cost_fn or "", "data.cost_fn"))
+        except UserError as error:
+            log.warning(f"Costs are learned in estimates, and unknown in an environment. {error}")
+            return None
+
     @functools.cached_property
     def _functions(self) -> dict[str, StepFunction]:
-        functions = {}
+        functions = {"cost_fn": self._cost_fn} if self.units.cost_sources == ("cost_fn",) and self._cost_fn else {}
         for key in ("done_fn",) if self.config.env.learned.with_reward else ("done_fn", "reward_fn"):
             if key in self.dataset.functions:
                 functions[key] = self.dataset.functions[key]

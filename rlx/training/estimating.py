@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from rlx.algorithms import registry
-from rlx.config.schedule import needed_phases
 from rlx.config.tree import Config
 from rlx.core.cpu import threads
 from rlx.core.errors import ConfigError
@@ -46,8 +45,6 @@ def check_estimates(config: Config, dataset: Dataset) -> Iterator[str]:
                 f"FQE makes too few backups for a discount of {discount:g}: up to {left:.0%} of its starting error "
                 "stays. Raise eval.ope.fqe.train_steps, or lower its update_freq."
             )
-    if "mb_ope" in ope.methods and "d" in needed_phases(config):
-        yield f"{name} is optimised in the same dynamics that mb_ope judges it by, so that estimate flatters it."
     if "mb_ope" in ope.methods and (steps := ope.mb_ope.episode_steps):
         discount = max(discounts("mb_ope", config))
         weights = discount ** np.arange(natural_horizon(dataset, discount))
@@ -72,6 +69,8 @@ def estimate(method: str, policy: StackPolicy, data: TrainingData, dynamics: Ens
 
 
 def estimate_metrics(method: str, values: Sequence[Valuation]) -> dict[str, list[float]]:
-    metrics = {method: [v.value for v in values], f"{method}_start_spread": [v.start_spread for v in values]}
-    spreads = [v.model_spread for v in values if v.model_spread is not None]
-    return metrics | ({f"{method}_model_spread": spreads} if spreads else {})
+    columns = {
+        method if name == "value" else f"{method}_{name}": column
+        for name, column in zip(Valuation._fields, zip(*values, strict=True), strict=True)
+    }
+    return {name: list(column) for name, column in columns.items() if None not in column}

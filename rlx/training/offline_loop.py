@@ -11,7 +11,6 @@ from rlx.core.members import Members
 from rlx.core.storage import Folder
 from rlx.data.batches.sampling import BatchSource, Sampler
 from rlx.evaluation.held_out import held_out_metrics
-from rlx.evaluation.scoring import policy_scorer
 from rlx.evaluation.support import support_metrics
 from rlx.runs.checkpoints import SCORING
 from rlx.training.batch_loop import BatchLoop
@@ -35,7 +34,7 @@ class OfflineLoop(BatchLoop):
         if config.train.cuda_graphs:
             require_gpu(members.device)
         make_env = make_env or (problem.env.make if problem.env else None)
-        self.scorer = policy_scorer(make_env) if make_env and not problem.rollouts_off else None
+        self.scorer = data.scorer(make_env) if make_env and not problem.rollouts_off else None
 
     def train_phases(self, stop: Callable[[], bool] = lambda: False) -> bool:
         if not self.phases.ready and self.phases.advance(stop):
@@ -85,7 +84,7 @@ class OfflineLoop(BatchLoop):
         if self._live() and (self.at_end or self.step in self.milestones):
             self._log_each("support/", support_metrics(self.policy, count, data.transitions))
             for method in self.config.eval.ope.methods:
-                values = estimate(method, self.policy, data, self.policy.models.get("d"))
+                values = estimate(method, self.policy, data, self.policy.models.get("d_ope"))
                 self._log_each("eval/", estimate_metrics(method, values))
 
     def evaluate(self) -> None:

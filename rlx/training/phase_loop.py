@@ -43,6 +43,7 @@ class PhaseLoop(BatchLoop):
         phase = plan.phase_class(plan.model(data.units, data.device), plan.settings, members, plan.steps)
         training, held_out = hold_out(data.transitions, phase.held_out, members.seeds[0])
         self._data = Transitions(data.dataset, data.units, data.device, training, phase.discount)
+        self._held_out_rows = Transitions(data.dataset, data.units, data.device, held_out)
         self._held_out = self._data.at(held_out[None], phase.batch_fields)
         interval = int(np.clip(len(training) // plan.settings.batch_size, 100, 1000))  # an epoch, within reason
         settings = dataclasses.replace(
@@ -80,13 +81,18 @@ class PhaseLoop(BatchLoop):
         phase, errors = self.learner, self.learner.errors(self._held_out)
         if phase.stopping:
             phase.stopping.check(errors)
+        measures = {}
         if self.at_end and errors.isfinite().all():
             errors = phase.end(self._data, phase.stopping.restore() if phase.stopping else errors)
-        self._log(0, {ERROR: float(errors.mean())})
+            measures = phase.measure(self._held_out_rows)
+        self._log(0, {ERROR: float(errors.mean()), **measures})
         return True
 
     def _tensors(self, member: int) -> dict[str, Tensor]:
         return self.learner.member_state(member)
 
     def _load(self, tensors: Sequence[dict[str, Tensor]]) -> None:
-        self.learner.load_member(0, tensors[0])
+        saved = tensors[0]
+        if "stopping.errors" in saved:  # format 1 had no marks
+            saved = {"stopping.marks": saved["stopping.errors"], **saved}
+        self.learner.load_member(0, saved)

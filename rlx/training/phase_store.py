@@ -5,11 +5,13 @@ import logging
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 
+from rlx.config.schedule import DYNAMICS
 from rlx.core.errors import Busy, RlxError, UserError
 from rlx.core.state import Stateful
 from rlx.core.storage import Folder, LocalFolder
 from rlx.data.ingest.cache import cache_root
 from rlx.runs.checkpoints import MemberFolder, MemberState
+from rlx.runs.summaries import PhaseFit
 from rlx.training.data import TrainingData
 from rlx.training.phase_loop import ERROR, PhaseLoop
 from rlx.training.phase_plan import PhasePlan
@@ -107,17 +109,15 @@ class PhaseStore:
         weights = {key.removeprefix("model."): v for key, v in state.tensors.items() if key.startswith("model.")}
         self._models[plan.name].load_member(0, weights)
         steps, error = state.progress.step, state.history[-1][ERROR]
-        self.metrics |= {f"{plan.name}/{ERROR}": error, f"{plan.name}/steps": steps}
-        done = "done" if trained else "already done"
-        log.info(f"Phase {plan.name}: {done}, {steps:,} updates, held-out error {error:.3g}.")
+        measures = {name: value for name, value in state.history[-1].items() if name in plan.phase_class.measures}
+        self.metrics |= {f"{plan.name}/{name}": v for name, v in {ERROR: error, "steps": steps, **measures}.items()}
+        fit, done = PhaseFit.of(plan.name, self.metrics), "done" if trained else "already done"
+        log.info(f"Phase {plan.name}: {done}, {steps:,} updates, {fit.text}.")
+        if fit.poor:
+            log.warning(f"{fit.doubt} More data, data.history or more sensors may help.")
         errors = [row[ERROR] for row in state.history if ERROR in row]
-        if plan.name != "d":
+        if plan.name not in DYNAMICS or plan.settings.dynamic_module_type == "hybrid":  # its rate has fallen to 0
             return
-        if error > 0.5:
-            log.warning(
-                f"The dynamics explain only {max(0, 1 - error):.0%} of the variance on held-out rows, so put little "
-                "trust in what is built on them. More data, data.history or more sensors may help."
-            )
         if steps == plan.steps and still_improving(errors):
             log.warning(f"The dynamics were still improving after {steps:,} updates. Raise {plan.section}.train_steps.")
 

@@ -36,6 +36,7 @@ def build_stack(config: Config, units: Units, device: torch.device, data: DataAc
         buffer_size=config.train.model_buffer_size,
         data_access=data,
         units=units,
+        max_cost_rate=units.cost_rate if config.data.max_cost_rate is None else config.data.max_cost_rate,
         tasks=len(config.online.tasks) if isinstance(config.online.tasks, tuple) else 1,
     )
     return StackPolicy(algorithm(config.hp, setup), units, device, models)

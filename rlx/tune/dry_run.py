@@ -23,7 +23,7 @@ _START_SECONDS = 20
 def dry_run(spec: SweepSpec, out: str | os.PathLike[str] | None) -> dict[str, Any]:
     """Updates and rollouts are timed on this machine. Under Optuna, random settings stand in for its proposals."""
     sweep, planner = SweepFolder(out_folder(out, spec.name)), Planner(spec)
-    runs = planner.runs(sweep.recorded_runs())
+    runs = planner.runs(sweep)
     choose_target(runs[0].config, sweep.folder)
     check_resume(sweep, spec, runs_to_open(sweep, planner, runs))
 

@@ -1,5 +1,6 @@
 """A sweep's settings as checked runs."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib.util
@@ -16,16 +17,16 @@ from rlx.config.loading import applies_to, build_config
 from rlx.config.space import draw_settings, grid_points, place_of
 from rlx.config.sweep import Asha, Pbt, Resources, SweepSpec
 from rlx.config.tree import Config, ModelSettings
-from rlx.core.errors import ConfigError, suggest
+from rlx.core.errors import ConfigError, UserError, suggest
 from rlx.core.records import digest
 from rlx.data.dataset import Dataset
 from rlx.data.ingest.loading import open_dataset
-from rlx.data.settings import DataSettings
 from rlx.evaluation.settings import Method
 from rlx.jobs.data_checks import announce_data
 from rlx.jobs.job import Job
 from rlx.jobs.resolving import check_job, job_class, resolve
 from rlx.runs.problem import Problem
+from rlx.runs.sweep_folder import SweepFolder
 from rlx.training.estimating import discounts
 from rlx.training.phase_plan import PhasePlan
 
@@ -58,7 +59,7 @@ class Planner:
     def __init__(self, spec: SweepSpec) -> None:
         self.spec = spec
         self.algorithm = str(spec.config.get("model.model_name", ModelSettings.model_name))
-        self._datasets: dict[DataSettings, Dataset] = {}
+        self._datasets: dict[str, Dataset] = {}
         self._checked: dict[str, Job] = {}
         self._metrics_checked: set[str] = set()
 
@@ -79,15 +80,17 @@ class Planner:
         name = setting.get("model.model_name", self.algorithm)
         return {key: value for key, value in setting.items() if applies_to(key, name)}
 
-    def runs(self, recorded: Collection[str] = ()) -> list[PlannedRun]:
+    def runs(self, sweep: SweepFolder | None = None) -> list[PlannedRun]:
         """Every run of a grid or random search.
 
-        Settings that come to the same thing are one run, unless the sweep's folder has `recorded` them apart.
+        Settings that come to the same thing are one run, unless the `sweep`'s folder has recorded them apart.
         """
-        settings = self.settings()
+        settings, recorded = self.settings(), sweep.recorded_runs() if sweep else ()
         self._check_space(settings)
         every: dict[str, PlannedRun] = {}
-        for run in map(self.run, settings):
+        planned = [self.run(setting) for setting in settings]
+        stored_ids = _stored_ids(sweep, {run.config.model.model_name for run in planned}) if sweep else {}
+        for run in (dataclasses.replace(run, id=stored_ids.get(run.id, run.id)) for run in planned):
             every.setdefault(run.id, run)
         for warning in dict.fromkeys(filter(None, (idle_warning(run.config) for run in every.values()))):
             log.warning(warning)
@@ -133,9 +136,7 @@ class Planner:
 
     def run(self, params: dict[str, Any]) -> PlannedRun:
         job = self._job(self._config(params))
-        return PlannedRun(
-            f"{job.config.model.model_name}-{short_name(job.config, job.problem.fingerprint)}", params, job
-        )
+        return PlannedRun(_run_id(job.config, job.problem), params, job)
 
     def changes(self, run: PlannedRun, params: dict[str, Any]) -> dict[str, Any]:
         """The plain keys, with their values, that would differ if a run had these params."""
@@ -148,9 +149,9 @@ class Planner:
         return digest([stack_key(run.config), run.config.train.seeds, grid])
 
     def dataset(self, config: Config) -> Dataset:
-        if config.data not in self._datasets:
-            self._datasets[config.data] = open_dataset(config.data)
-        return self._datasets[config.data]
+        if (key := digest(config.data)) not in self._datasets:
+            self._datasets[key] = open_dataset(config.data)
+        return self._datasets[key]
 
     def _job(self, config: Config) -> Job:
         sections = job_class(config).checked_sections(config)
@@ -182,6 +183,21 @@ class Planner:
         )
 
 
+def _run_id(config: Config, problem: Problem) -> str:
+    return f"{config.model.model_name}-{short_name(config, problem.fingerprint)}"
+
+
+def _stored_ids(sweep: SweepFolder, algorithms: Collection[str]) -> dict[str, str]:
+    """Each stored run's id, by the id that it would get today. The two differ once a default has changed."""
+    found = {}
+    for run_id in sweep.recorded_runs():
+        with contextlib.suppress(UserError):  # a damaged run is trained again under today's id
+            record = sweep.run(run_id).record
+            if record.config["model.model_name"] in algorithms:
+                found[_run_id(build_config(base=record.config), record.problem)] = run_id
+    return found
+
+
 def with_resources(config: Config, resources: Resources) -> Config:
     """The config as a trial runs it: on the GPU only if one is reserved, and on all its reserved cores."""
     device = "cpu" if config.train.device == "auto" and not resources.gpu else config.train.device
@@ -194,11 +210,11 @@ def _check_one_judge(method: str, runs: list[PlannedRun]) -> None:
         rivals = [run for run in runs if run.problem.fingerprint == fingerprint]
         if len({discount for run in rivals for discount in discounts(method, run.config)}) > 1:
             raise ConfigError(f"Returns under different discounts do not compare. Set one eval.ope.{method}.discount.")
-        judges = {PhasePlan("d", run.config).folder_name(fingerprint, run.problem.units) for run in rivals}
+        judges = {PhasePlan("d_ope", run.config).folder_name(fingerprint, run.problem.units) for run in rivals}
         if method == "mb_ope" and len(judges) > 1:
             log.warning(
                 f"These runs are judged by {len(judges)} different dynamics models, so part of any gap between "
-                "them is the models'. To share one, fix env.learned.train_steps, and vary no scaler or history."
+                "them is the models'. To share one, vary nothing under env.learned, and no scaler or history."
             )
 
 

@@ -33,7 +33,7 @@ log = logging.getLogger("rlx")
 def run_sweep(spec: SweepSpec, out: str | os.PathLike[str] | None) -> Sweep:
     set_environment()
     sweep, planner = SweepFolder(out_folder(out, spec.name)), Planner(spec)
-    planned = planner.runs(sweep.recorded_runs())
+    planned = planner.runs(sweep)
     target = choose_target(planned[0].config, sweep.folder)
     interrupted = False
     with sweep.folder.lock():

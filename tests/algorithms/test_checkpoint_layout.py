@@ -26,7 +26,10 @@ BRIEF = {"eval.n_eval_episodes": 0, "tracking.enabled": False}
 TASKS = [{"gravity": 5}, {"gravity": 15}]
 CONTINUAL = {"online.experiences": [{}, {}], "online.warmup_steps": 0, "online.ewc.batches": 1}
 
-OFFLINE = "awac bc cal_ql cql dmil doge edac eql iql mobile mopo mopp por rebrac sql td3_bc"
+MIGRATED = "stopping.marks"
+"""Added since, and filled in as an older checkpoint loads. tests/runs/test_stored_dynamics.py loads one."""
+
+OFFLINE = "awac bc cal_ql caps cql dmil doge edac eql iql mobile mopo mopp por rebrac sql svg td3_bc"
 CASES = {
     **{f"offline continuous {name}": {} for name in OFFLINE.split()},
     **{f"offline discrete {name}": {} for name in ("bc", "bcq", "cql")},
@@ -86,7 +89,14 @@ def layout(case, out):
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * ("sb3" in name)) for name in CASES])
 def test_a_checkpoint_holds_the_tensors_that_released_versions_wrote(name):
     pinned = json.loads(PINNED.read_text())[name]
-    assert {k: v.split() for k, v in layout(name, "run").items()} == {k: v.split() for k, v in pinned.items()}
+    found, wanted = (
+        {
+            folder: [tensor for tensor in tensors.split() if not tensor.startswith(MIGRATED)]
+            for folder, tensors in side.items()
+        }
+        for side in (layout(name, "run"), pinned)
+    )
+    assert found == wanted
 
 
 def test_every_form_of_every_algorithm_is_pinned():

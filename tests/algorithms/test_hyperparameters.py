@@ -27,6 +27,7 @@ VALUES = {
     "decay_steps": 2,
     "distance_steps": 2,
     "final_epsilon": 1,
+    "fixed_temperature": 0.2,
     "gap_floor": 100,
     "least_ratio": 0.999,
     "max_weight": 0.1,
@@ -42,6 +43,8 @@ CONDITIONS = {
     "target_gap": {"hp.lagrange": True},
     "exploration_share": {"hp.exploration_share": 1, "online.budget": 40},
     "floor_at_zero": {"hp.penalty": 100},
+    "tolerance": {"hp.tolerance": 100},
+    "range_penalty": {"hp.horizon": 10},
     "uncertainty": {"hp.uncertainty": "largest_std"},
     "dmil": {"hp.model_steps": 2, "hp.rollout_freq": 3},
 }

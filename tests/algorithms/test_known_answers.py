@@ -32,16 +32,19 @@ MODELS = {
     **SMALL_PHASES,
     "env.learned.prob": {"hidden_sizes": [32, 32], "models": 3, "learning_rate": 5e-3},
     "env.learned.batch_size": 64,
+    "env.learned.train_steps": 400,
     "train.phases.q.learning_rate": 5e-3,
 }
 ROLLOUTS = {**MODELS, "hp.rollout_size": 500, "hp.rollout_length": 2, "hp.rollout_freq": 100, "hp.real_share": 0}
 """The critics see no logged step, so all that they learn has come through the model."""
 MODEL_BASED = {"mopo": ROLLOUTS, "mobile": {**ROLLOUTS, "hp.penalty_samples": 2}, "mopp": MODELS}
+MODEL_BASED["svg"] = {**MODELS, "hp.horizon": 2, "hp.clone_steps": 50}
 VARIANTS = [
     ("por", {**LONGER, "hp.guide": "gradient", "hp.expectile": 0.7}),
     # On uniform actions the gap cannot fall below log(30 samples × a range of 2) = 4.1.
     ("cql", {**LONGER, "hp.lagrange": True, "hp.target_gap": 5, "hp.max_backup": True}),
     ("iql", {"train.n_step": 2}),
+    ("svg", {"hp.horizon": 1}),  # the reward lies beyond the horizon, so only the learned value can show it
 ]
 
 
@@ -70,7 +73,8 @@ def two_steps(sides, actions, rewards):
 def continuous():
     generator = np.random.default_rng(0)
     sides, actions = generator.choice([-1, 1], 2000), generator.uniform(-1, 1, (2000, 2))
-    return rlx.load_dataset(two_steps(sides, actions, 2 - 10 * (actions[:, 0] - 0.6 * sides) ** 2))
+    loose = {"data.limits": {"2": [-0.95, 0.95]}, "data.max_cost_rate": 0.2}  # caps needs costs
+    return rlx.load_dataset(two_steps(sides, actions, 2 - 10 * (actions[:, 0] - 0.6 * sides) ** 2), loose)
 
 
 @pytest.fixture(scope="module")
@@ -111,6 +115,24 @@ def test_bcq_never_takes_a_choice_that_the_data_all_but_lacks():
     assert answers("bcq", lucky, {"hp.threshold": 0}).tolist() == [1, 1]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["eql", "cql", "mopo"])
+def test_the_default_scaling_frees_the_answer_from_the_rewards_units(continuous, name):
+    arrays = {key: getattr(continuous, key) for key in ("observations", "actions", "terminals")}
+    found = answers(name, {**arrays, "rewards": continuous.rewards / 1000}, {"data.reward_scaling": "auto"})
+    larger = answers(name, {**arrays, "rewards": continuous.rewards * 1000}, {"data.reward_scaling": "auto"})
+    np.testing.assert_allclose(found, larger, atol=0.1)
+    assert found[0] < -0.15 and found[1] > 0.15
+
+
+def test_likelihood_cloning_follows_actions_that_saturate():
+    states = np.random.default_rng(0).uniform(-1, 1, (2000, 1))
+    arrays = {"observations": states, "actions": (4 * states).clip(-1, 1), "terminals": np.ones(2000)}
+    for name, own in (("bc", {"hp.loss": "likelihood"}), ("dmil", {"hp.model_steps": 100})):
+        policy = rlx.load_policy(rlx.train(name, arrays, {**SETTINGS, **own}).run_dir)
+        np.testing.assert_allclose(policy.act([[-0.8], [-0.1], [0.1], [0.8]]).ravel(), [-1, -0.4, 0.4, 1], atol=0.12)
+
+
 def test_cloning_finds_neither(continuous, discrete):
     for loss in ("mse", "likelihood"):
         np.testing.assert_allclose(answers("bc", continuous, {"hp.loss": loss}), 0, atol=0.25)
@@ -143,8 +165,8 @@ def test_the_likelihood_form_of_bc_reports_its_held_out_loss(continuous):
     metrics = (
         rlx.train("bc", continuous, {**SETTINGS, "hp.loss": "likelihood", "data.held_out": 0.2}).members[0].metrics
     )
-    # The logged actions are uniform on [-1, 1], with density 1/2 and variance 1/3.
-    assert metrics["eval/held_out_loss"] == pytest.approx(np.log(2), abs=0.08)
+    # The logged actions are uniform on [-1, 1], with variance 1/3. That Gaussian has entropy log(2πe/3)/2.
+    assert metrics["eval/held_out_loss"] == pytest.approx(np.log(2 * np.pi * np.e / 3) / 2, abs=0.04)
     assert metrics["eval/held_out_error"] == pytest.approx(1 / 3, abs=0.04)
 
 

@@ -121,9 +121,9 @@ def test_the_squashed_density_by_hand_and_on_a_bound():
     )
     zero = torch.zeros(1, 1, 1)
     assert_close(bc.likelihood_loss(zero, zero, zero), tensor([-1.5 + LOG_ROOT_TWO_PI]))
-    # On the bound, with σ = e²: u = atanh(1 - 1e-5) = 6.103, and the slope of tanh there counts as 2.1e-5.
-    on_bound = 0.5 * (6.103 / math.e**2) ** 2 + 2 + LOG_ROOT_TWO_PI + math.log(2.1e-5)
-    assert bc.likelihood_loss(zero, zero + 10, zero + 1).item() == pytest.approx(on_bound, abs=0.01)
+    # An action on its bound is one more unit from the mean, here with σ = e².
+    on_bound = 0.5 / math.e**4 + 2 + LOG_ROOT_TWO_PI
+    assert bc.likelihood_loss(zero, zero + 10, zero + 1).item() == pytest.approx(on_bound, abs=1e-5)
 
 
 @pytest.mark.parametrize("place", ["before", "after"])

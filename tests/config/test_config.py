@@ -110,7 +110,7 @@ def test_mistakes_are_named(key, value, message):
 def test_a_slip_at_any_depth_is_refused_with_the_nearest_key(key, data):
     place = data.draw(st.integers(0, len(key)))
     with pytest.raises(ConfigError) as refusal:
-        build_config(IQL, {key[:place] + "q" + key[place:]: 1})
+        build_config(IQL, {key[:place] + "j" + key[place:]: 1})
     assert f"Did you mean {key}?" in str(refusal.value)
 
 

@@ -1,5 +1,6 @@
 """A key that is called idle changes nothing in a run, and a key that matters is never called idle."""
 
+import dataclasses
 import json
 from pathlib import Path
 
@@ -13,6 +14,9 @@ from rlx.algorithms import registry
 from rlx.config.idle import idle_keys
 from rlx.config.loading import build_config, for_actions
 from rlx.config.sweep import read_sweep
+from rlx.core.storage import open_folder
+from rlx.runs.sweep_folder import SweepFolder
+from rlx.tune.opening import open_sweep
 from rlx.tune.plan import Planner
 from tests.support.settings import PROBES, SMALL_PHASES, small
 
@@ -141,4 +145,16 @@ def test_a_sweep_trains_no_copies_unless_its_folder_holds_them(pendulum, caplog)
     assert [run.config.model.model_name for run in planner.runs()] == ["bc", "iql", "iql"]
     assert caplog.text.count("no effect on training bc: train.discount.") == 1
     copies = [planner.run(setting).id for setting in planner.settings()]
-    assert [run.id for run in planner.runs(copies)] == copies
+    sweep = SweepFolder(open_folder("sweep"))
+    open_sweep(sweep, planner.spec, [planner.run(setting) for setting in planner.settings()])
+    assert [run.id for run in planner.runs(sweep)] == copies
+
+
+def test_a_stored_run_keeps_its_id_after_a_default_has_changed(pendulum):
+    space = {"hp.actor_penalty": {"grid": [0.01, 0.1]}}
+    config = {"model.model_name": "rebrac", "data.path": pendulum, "env.external.env_name": "Pendulum-v1"}
+    planner = Planner(read_sweep(write_sweep("sweep.yaml", config, space=space), {}))
+    low, default = planner.runs()
+    sweep = SweepFolder(open_folder("sweep"))
+    open_sweep(sweep, planner.spec, [dataclasses.replace(low, id=default.id), dataclasses.replace(default, id="old")])
+    assert [(run.id, run.config.hp.actor_penalty) for run in planner.runs(sweep)] == [(default.id, 0.01), ("old", 0.1)]

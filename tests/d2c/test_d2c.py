@@ -65,7 +65,7 @@ def swings(tmp_path_factory):
 
 
 @pytest.mark.parametrize("normalised", [True, False])
-def test_a_benchmarks_parts_agree_about_units(swings, normalised):
+def test_a_benchmarks_parts_agree_about_units(monkeypatch, swings, normalised):
     keys, logged = swings
     switches = {"env.external.state_normalize": normalised, "env.external.reward_normalize": normalised}
     config = configure({**keys, **switches, **WITH_DYNAMICS, "env.learned.train_steps": 100})
@@ -101,6 +101,7 @@ def test_a_benchmarks_parts_agree_about_units(swings, normalised):
     assert torch.equal(restored.test_policies["main"](rows["s1"]), actions)
     fresh.load()
     assert torch.equal(fresh.step_raw(rows["s1"], rows["a1"], with_dist=True)[3][0].mean, dists[0].mean)
+    monkeypatch.setattr("rlx.training.phase_plan.OPE_SEEDS", 0)  # so that rlx's own dynamics are the script's
     for method, more in (("fqe", {}), ("mb_ope", {"env": fresh})):
         value = d2c.make_ope(method, True, agent=restored, data=data.data, config=config, **more).eval()["value"]
         assert value == pytest.approx(cli("evaluate", run.run_dir, "--method", method, "--json").json["value"])

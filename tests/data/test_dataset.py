@@ -101,7 +101,9 @@ def test_a_batch_is_scaled_and_each_member_has_its_own_discount():
     np.testing.assert_allclose(batch.discounts, np.where(rows == 4, 0, [[0.9], [0.5]]))
 
 
-def test_return_range_scaling_is_iqls_default_alone():
-    counting(4, terminals=[0, 1, 0, 1])  # returns 1 and 5
-    assert make_loop("iql", "log.hdf5").problem.units.reward_scale == 250
-    assert make_loop("td3_bc", "log.hdf5").problem.units.reward_scale == 1
+def test_each_algorithms_reward_scaling():
+    counting(4, terminals=[0, 1, 0, 1])  # rewards 0 to 3, and returns 1 and 5 in episodes of two steps
+    scales = {name: make_loop(name, "log.hdf5").problem.units.reward_scale for name in ("iql", "td3_bc", "cql", "mopo")}
+    assert scales == pytest.approx({"iql": 2 / 4, "td3_bc": 1, "cql": 1.25**-0.5, "mopo": 1.25**-0.5})
+    assert make_loop("iql", "log.hdf5", {"data.reward_scaling": "return_range"}).problem.units.reward_scale == 250
+    assert make_loop("cql", "log.hdf5", {"model.preset": "walker2d-medium"}).problem.units.reward_scale == 1

@@ -120,8 +120,8 @@ def test_discrete_policies_are_estimated_too():
 
 def test_the_spreads_are_over_start_states_and_over_models():
     first, second = valuations(torch.tensor([[[1.0, 3], [3, 9]], [[2, 2], [2, 2]]]))
-    assert first == pytest.approx((4, 2, 8**0.5))
-    assert second == (2, 0, 0)
+    assert first[:3] == pytest.approx((4, 2, 8**0.5))
+    assert second[:3] == (2, 0, 0)
     assert valuations(torch.ones(1, 1, 3))[0].model_spread is None
 
 

@@ -99,10 +99,16 @@ def test_a_policy_that_remembers_is_refused():
 
 def test_the_check_refuses_a_model_that_is_slightly_off_or_rounds_its_input(run):
     policy = rlx.load_policy(run)
-    assert agreement.check(policy.act, policy) == 0
-    for model in (lambda rows: policy.act(rows) + np.array([0, 2e-3, 0]), lambda rows: policy.act(np.float32(rows))):
+
+    def model(act, unfamiliar=policy.unfamiliar):
+        return lambda inputs: (act(inputs["observations"]), unfamiliar(inputs["observations"]))
+
+    assert agreement.check(model(policy.act), policy) == 0
+    for act in (lambda rows: policy.act(rows) + np.array([0, 2e-3, 0]), lambda rows: policy.act(np.float32(rows))):
         with pytest.raises(rlx.UserError, match="differs from policy"):
-            agreement.check(model, policy)
+            agreement.check(model(act), policy)
+    with pytest.raises(rlx.UserError, match="other rows unfamiliar"):
+        agreement.check(model(policy.act, lambda rows: ~policy.unfamiliar(rows)), policy)
 
 
 def test_flat_rows_become_the_nested_observations_that_they_came_from():

@@ -13,9 +13,15 @@ import rlx
 from benchmarks.harness.commands import cli, flags, refused
 from benchmarks.harness.runs import weights
 from benchmarks.harness.samples import SMALL, write_hdf5
+from rlx.config.loading import build_config
+from rlx.core.members import Members
 from rlx.core.storage import LocalFolder
 from rlx.data.batches.sampling import bootstrapped
+from rlx.nets.weights import Scalars
+from rlx.phases.base import EarlyStopping
+from rlx.training.phase_plan import PhasePlan
 from rlx.training.phase_store import PhaseStore, still_improving
+from tests.support.heater import HYBRID, KEYS, heater_log
 from tests.support.loops import make_loop
 from tests.support.settings import SMALL_PHASES, small
 
@@ -208,3 +214,45 @@ def test_a_run_trains_on_with_new_rollouts_and_a_planner_without_its_phases_is_r
 def test_mistakes_are_refused_before_any_phase(pendulum, words, message):
     assert message in refused("train", words[0], pendulum, *words[1:], "--train.model_buffer_size=1", "--out=run")
     assert not Path("run").exists()
+
+
+def test_small_gains_add_up_before_a_phase_stops():
+    stopping = EarlyStopping([Scalars(Members((0,), torch.device("cpu")), 0)], patience=3)
+    for check in range(30):
+        stopping.check(torch.tensor([0.995**check]))
+        assert not stopping.spent
+    for _ in range(3):
+        stopping.check(torch.tensor([0.995**29]))
+    assert stopping.spent
+
+
+def test_the_dynamics_do_not_depend_on_the_agents_length_and_never_judge_their_own_agent(pendulum):
+    def folder(name, phase, steps):
+        config = build_config({"model.model_name": name, "train.total_train_steps": steps})
+        return PhasePlan(phase, config).folder_name("data", units).partition("-")[2]
+
+    units = make_loop("bc", pendulum).problem.units
+    assert folder("mopo", "d", 10) == folder("mopo", "d", 10**6)
+    assert (
+        folder("mopo", "d_ope", 10)
+        == folder("bc", "d_ope", 999)
+        == folder("svg", "d_ope", 5)
+        != folder("mopo", "d", 10)
+    )
+
+
+def test_hybrid_dynamics_hold_over_many_steps_and_keep_a_set_point_still_until_it_jumps():
+    random = np.random.default_rng(0)
+    log = heater_log(60)
+    log["outside"] = np.cumsum(random.random(len(log)) < 0.02) % 2 * 10.0
+    keys = {"model.train_schedule": ["d"], "env.learned.dynamic_module_type": "hybrid"}
+    run = rlx.train("bc", log, {**SMALL, **KEYS, **HYBRID, **keys})
+    env = rlx.load_learned_env(run.run_dir, 4000)
+    env.reset(seed=0, options={"observations": np.tile([60.0, 0], (4000, 1))})
+    temperature, set_point = env.step(np.full(4000, 50.0))[0].T
+    assert temperature.mean() == pytest.approx(62, abs=0.05)
+    assert np.mean(np.abs(set_point) < 0.1) > 0.96 and 0.003 < np.mean(set_point > 9) < 0.02
+
+    metrics = rlx.train("bc", heater_log(60), {**SMALL, **KEYS, **HYBRID, **keys}).members[0].metrics
+    assert metrics["phase/d/error_after_1"] < 0.2 and metrics["phase/d/error_after_10"] < 0.1
+    assert "phase/d/error_after_50" not in metrics  # no episode is that long

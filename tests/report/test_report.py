@@ -206,6 +206,7 @@ def test_a_sweep_ranked_by_an_estimate(tmp_path, ample):
     for run, (fqe, mb_ope, unsupported) in zip(runs, ((-10, -40, 0.6), (-20, -30, 0.1)), strict=True):
         for seed in (0, 1):
             first = {"step": 0, "time": 0, "phase/d/held_out_error": 0.75, "phase/d/steps": 300}
+            first |= {"phase/d/error_after_1": 0.5, "phase/d/error_after_10": 0.95}
             last = {
                 "step": 40, "time": 0, FQE: fqe + seed, f"{FQE}_start_spread": 7.25, MB_OPE: mb_ope + seed,
                 f"{MB_OPE}_start_spread": 8.25, f"{MB_OPE}_model_spread": 1.25,
@@ -220,9 +221,15 @@ def test_a_sweep_ranked_by_an_estimate(tmp_path, ample):
         MB_OPE: {"value": -29.5, "error": 0.5, "start_spread": 8.25, "model_spread": 1.25},
     }
     assert [own["support"][run.id]["high"] for run in runs] == [True, False]
-    assert own["phases"] == [{"name": "d", "steps": 300, "held_out_error": 0.75, "runs": [run.id for run in runs]}]
+    fit = {"name": "d", "steps": 300, "held_out_error": 0.75, "errors_after": [[1, 0.5], [10, 0.95]]}
+    assert own["phases"] == [{**fit, "runs": [run.id for run in runs]}]
     assert set(page.charts) == {"hp.learning_rate"}
-    for words in ("top mb_ope -29.5 ± 0.5 8.25 1.25", "12.5% high 60.0%", "d high 0.75 300 every run", *LIMITS):
+    for words in (
+        "top mb_ope -29.5 ± 0.5 8.25 1.25",
+        "12.5% high 60.0%",
+        "d high 0.75 0.5, 0.95 300 every run",
+        *LIMITS,
+    ):
         assert words in page.text
 
     printed = [" ".join(text.split()) for text in (sweep_text(sweep.result()), cli("status", sweep.folder).out)]
@@ -230,7 +237,7 @@ def test_a_sweep_ranked_by_an_estimate(tmp_path, ample):
     for text in (page.text, *printed):
         assert f"{FQE} puts {runs[0].id} first, and {MB_OPE} puts {runs[1].id} first" in text
         assert f"is high for {runs[0].id} (60%):" in text
-        assert "explain only 25% of the variance" in text
+        assert "After 10 held-out steps, the dynamics have 95% of the error" in text
         assert LIMITS[0] in text
         assert number(own["data_return_mean"]) not in text
 
@@ -243,7 +250,7 @@ def test_a_planner_s_estimate_is_printed_and_reported(pendulum):
     assert facts["metric"] == MB_OPE
     assert f"Mean estimate by {MB_OPE}: {number(own['search_score'])}." in printed
     assert "updates" not in printed
-    assert {phase["name"] for phase in own["phases"]} == {"d", "b", "q"}
+    assert {phase["name"] for phase in own["phases"]} == {"d", "d_ope", "b", "q"}
     assert any("carry only" in warning for warning in own["warnings"])
     assert all(warning in page.text for warning in own["warnings"])
     assert page.charts == {}
@@ -254,7 +261,7 @@ def test_a_run_without_an_agent_shows_its_phases(pendulum):
     assert "Phase vae_s: held-out error" in cli("train", "bc", pendulum, *flags(settings), "--out=run").out
     facts, page = report("run")
     (own,) = facts["datasets"]
-    assert f"vae_s {number(own['phases'][0]['held_out_error'])} 4" in page.text
+    assert f"vae_s {number(own['phases'][0]['held_out_error'])} - 4" in page.text
     assert (own["fresh_score"], own["support"], page.charts) == (None, {}, {})
 
 

@@ -36,7 +36,10 @@ def base(pendulum):
     [
         ({"space": {"hp.expectil": {"grid": [0.7]}}}, "Did you mean hp.expectile?"),
         ({"space": {"hp.expectile": {"uniform": [0.5, 1.001]}}}, "out of range"),
-        ({"space": {"model.model_name": {"grid": ["iql", "bc"]}, "hp.expectile": {"grid": [0.7]}}}, "model.iql.hyper"),
+        (
+            {"space": {"model.model_name": {"grid": ["iql", "bc"]}, "hp.expectile": {"grid": [0.7]}}},
+            "model.NAME.hyper_params.expectile",
+        ),
         ({"space": {"model.td3_bc.hyper_params.alpha": {"grid": [1, 2]}}}, "no setting of this sweep"),
         ({"space": {"data.path": {"grid": ["nothing.hdf5"]}}}, "no dataset at"),
         ({"space": {"env.external.env_name": {"grid": [None]}}}, "rollouts are off"),

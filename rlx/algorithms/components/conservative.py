@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rlx.algorithms.base import RAW_STATES, Metrics, Setup, locomotion
+from rlx.algorithms.base import RAW_REWARDS, RAW_STATES, Metrics, Setup, locomotion
 from rlx.algorithms.components.losses import critic_loss, soft_actor_loss, temperature_loss
 from rlx.core.settings import Copies, NonNegative, PerMember, Positive, Samples, Sizes
 from rlx.core.state import Stateful
@@ -19,9 +19,9 @@ from rlx.nets.weights import Scalars
 
 _FASTER_ACTOR = {"hp.actor_learning_rate": 1e-4, "hp.temperature_learning_rate": 1e-4}
 PRESETS = {
-    **locomotion(),
+    **locomotion(RAW_REWARDS),
     "hopper-medium": {"data.reward_scaling": "return_range"},
-    "adroit": {**_FASTER_ACTOR, "hp.conservative_weight": 1},
+    "adroit": {**_FASTER_ACTOR, **RAW_REWARDS, "hp.conservative_weight": 1},
     "antmaze": {
         **_FASTER_ACTOR,
         **RAW_STATES,
@@ -35,7 +35,7 @@ PRESETS = {
 @dataclass(frozen=True, kw_only=True)
 class ConservativeParams:
     conservative_weight: NonNegative = 10.0
-    """w, on the gap between the values of other actions and of the logged ones. It is in units of reward."""
+    """w, on the gap between the values of other actions and of the logged ones. It is in the rewards' deviations."""
     lagrange: bool = False
     """Also learn a multiplier on w, which holds the gap near target_gap."""
     target_gap: PerMember = 0.8

@@ -71,7 +71,7 @@ class Imagination(Stateful):
                 prediction = ensemble.predict(observations, actions, ensemble.models if uncertainty else None)
                 elites = members.choices(f"{name}/{depth}/elite", step, ensemble.elites, count)
                 noise = members.normal(f"{name}/{depth}/outcome", step, prediction.mean.shape[2:])
-                following, rewards, continues = world.step(observations, actions, past, prediction, elites, noise)
+                following, rewards, continues, _ = world.step(observations, actions, past, prediction, elites, noise)
                 row = {
                     "observations": observations,
                     "actions": actions,

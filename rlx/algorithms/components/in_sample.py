@@ -38,19 +38,27 @@ class InSampleLearner(Stateful):
     """V, twin Q and a Gaussian actor, none of which is ever asked about an action outside the data."""
 
     def __init__(
-        self, params: InSampleParams, setup: Setup, *, initializer: Initializer = like_linear, layer_norm: Any = None
+        self,
+        params: InSampleParams,
+        setup: Setup,
+        *,
+        initializer: Initializer = like_linear,
+        layer_norm: Any = None,
+        prefix: str = "",
     ) -> None:
-        """`layer_norm` is for V alone."""
+        """`layer_norm` is for V alone. `prefix` gives a second learner starting weights of its own."""
         members, observation, action = setup.members, setup.observation_size, setup.action_size
         self._target_rate = setup.target_rate
         self._actor_decay = cosine_decay(params.actor_decay_steps, setup.total_steps)
 
-        self.actor = TanhActor(members, "actor", (observation, *params.actor_hidden_sizes, action), start=initializer)
+        self.actor = TanhActor(
+            members, f"{prefix}actor", (observation, *params.actor_hidden_sizes, action), start=initializer
+        )
         self.log_std = LogStd(members, action, limits=(-5, 2))
         value_sizes = (observation, *params.value_hidden_sizes, 1)
-        self.value = Value(members, "value", value_sizes, start=initializer, layer_norm=layer_norm)
+        self.value = Value(members, f"{prefix}value", value_sizes, start=initializer, layer_norm=layer_norm)
         critic_sizes = (observation + action, *params.critic_hidden_sizes, 1)
-        self.critics = Critics(members, "critics", critic_sizes, copies=params.critics, start=initializer)
+        self.critics = Critics(members, f"{prefix}critics", critic_sizes, copies=params.critics, start=initializer)
         self.target_critics = self.critics.target()
         self.actor_optimizer = setup.adam(self.actor, self.log_std, learning_rate=params.actor_learning_rate)
         self.value_optimizer = setup.adam(self.value, learning_rate=params.value_learning_rate)

@@ -28,10 +28,17 @@ class SoftParams:
 
 class SoftLearner(Stateful):
     def __init__(
-        self, params: SoftParams, setup: Setup, *, max_temperature: float | None = None, tasks: int = 1
+        self,
+        params: SoftParams,
+        setup: Setup,
+        *,
+        max_temperature: float | None = None,
+        fixed_temperature: float | None = None,
+        tasks: int = 1,
     ) -> None:
         members, observation, action = setup.members, setup.observation_size, setup.action_size
-        self._setup, self._max_temperature = setup, max_temperature
+        self._setup = setup
+        self._temperatures = (fixed_temperature, fixed_temperature) if fixed_temperature else (0, max_temperature)
         self.noise = dict.fromkeys(("actor", "next"), Noise((action,)))
 
         self.actor = GaussianActor(members, "actor", (observation, *params.actor_hidden_sizes, 2 * action))
@@ -54,7 +61,7 @@ class SoftLearner(Stateful):
         return parts[0] if tasks is None or len(parts) == 1 else torch.cat(parts, dim=1).gather(1, tasks)
 
     def _temperature(self, tasks: Tensor | None) -> Tensor:
-        return self._log_temperature(tasks).detach().exp().clamp(0, self._max_temperature)
+        return self._log_temperature(tasks).detach().exp().clamp(*self._temperatures)
 
     @torch.no_grad()
     def next_value(self, observations: Tensor, noise: Tensor, *, entropy: bool, tasks: Tensor | None = None) -> Tensor:

@@ -1,12 +1,14 @@
 """Each field of a batch, gathered from the dataset's rows and scaled."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
 from rlx.core.errors import ConfigError
-from rlx.data.batches.history import scaled_observations
+from rlx.data.batches.history import previous_rows, scaled_observations
 from rlx.data.dataset import Dataset
+from rlx.data.limits import limit_costs
 from rlx.data.units import Units
 
 
@@ -31,10 +33,14 @@ class Fields:
                 return scaled_observations(dataset, units, rows, following=True).swapaxes(-1, -2)
             case "actions" | "next_actions":
                 rows = rows if name == "actions" else np.minimum(last + 1, self._episode_end(rows))
+                if units.max_move is None:
+                    return self.gather("applied_actions", rows)
+                now, before = (dataset.actions.take(at, axis=0) for at in (rows, previous_rows(dataset, rows)))
+                return units.scale_moves(now, before).swapaxes(-1, -2)
+            case "applied_actions":
                 return units.scale_actions(dataset.actions.take(rows, axis=0)).swapaxes(-1, -2)
             case "past_actions":
-                first = dataset.episode_starts[np.searchsorted(dataset.episode_starts, rows, side="right") - 1]
-                return self.gather("actions", np.maximum(rows - 1, first))
+                return self.gather("applied_actions", previous_rows(dataset, rows))
             case "terminals":
                 return dataset.terminals.take(rows).astype(np.float32)
             case "successor_known":
@@ -43,23 +49,27 @@ class Fields:
             case "next_action_known":
                 return (last < self._episode_end(rows)).astype(np.float32)
             case "rewards":
-                later = (
-                    self.discounts**k * self._rewards(np.minimum(rows + k, last)) * (rows + k <= last)
-                    for k in range(1, self._n_step)
-                )
-                return sum(later, self._rewards(rows))
+                return self._summed(self._rewards, rows, last)
             case "discounts":
                 return self.discounts ** (last - rows + 1).astype(np.float32) * ~dataset.terminals.take(last)
             case "returns" | "endless_returns":
                 each = [self._returns_to_go(float(gamma), name != "returns") for gamma in self.discounts[:, 0]]
                 return np.stack([returns[rows[:, member]] for member, returns in enumerate(each)], axis=1)
             case "costs" if dataset.costs is not None:
-                return dataset.costs.take(rows)
+                return self._summed(dataset.costs.take, rows, last)
+            case "other_costs" if dataset.costs is not None:
+                return dataset.costs.take(rows) - limit_costs(units.limits, dataset.next_observations.take(rows, 0))
         raise ValueError(f"A batch of this dataset has no field {name!r}.")
 
+    def _summed(self, values: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, last: np.ndarray) -> np.ndarray:
+        """The discounted sum over each backup's steps."""
+        later = (
+            self.discounts**k * values(np.minimum(rows + k, last)) * (rows + k <= last) for k in range(1, self._n_step)
+        )
+        return sum(later, values(rows))
+
     def _episode_end(self, rows: np.ndarray) -> np.ndarray:
-        starts = self.dataset.episode_starts
-        return starts[np.searchsorted(starts, rows, side="right")] - 1
+        return self.dataset.episode_bounds(rows)[1]
 
     def _last(self, rows: np.ndarray) -> np.ndarray:
         """The last row of each backup, which is cut short at its episode's end."""

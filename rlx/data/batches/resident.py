@@ -9,7 +9,7 @@ from torch import Tensor
 from rlx.data.batches.fields import Fields
 from rlx.data.chunks import spans
 
-_BY_DISCOUNT = ("rewards", "discounts", "returns", "endless_returns")
+_BY_DISCOUNT = ("rewards", "costs", "discounts", "returns", "endless_returns")
 
 
 class Resident:

@@ -29,7 +29,10 @@ class Batch:
     observations: Tensor
     """[member, feature, batch]."""
     actions: Tensor
-    """[member, action, batch], in [-1, 1]. Discrete actions are [member, 1, batch], the choices' numbers."""
+    """[member, action, batch], in [-1, 1]. Discrete actions are [member, 1, batch], the choices' numbers.
+    With `data.max_move`, they are moves."""
+    applied_actions: Tensor
+    """The absolute actions, which differ from `actions` only with `data.max_move`."""
     rewards: Tensor
     """[member, batch]. With `train.n_step`, the discounted sum over that many steps, or to the episode's end."""
     next_observations: Tensor
@@ -45,7 +48,7 @@ class Batch:
     successor_known: Tensor
     """[member, batch]: 0 at a terminal after which the log has no observation, and otherwise 1."""
     past_actions: Tensor
-    """The actions one step earlier, or at an episode's start its own."""
+    """The applied actions one step earlier, or at an episode's start its own."""
     terminals: Tensor
     """[member, batch]: 1 where this very step is a true terminal."""
     returns: Tensor
@@ -53,7 +56,9 @@ class Batch:
     endless_returns: Tensor
     """The same, if an episode with no terminal went on earning its last reward."""
     costs: Tensor
-    """[member, batch], from `data.cost_fn`."""
+    """[member, batch], unscaled, and summed over `train.n_step` steps as `rewards` is."""
+    other_costs: Tensor
+    """[member, batch]: this step's cost, without that of `data.limits`."""
 
     tasks: Tensor
     """[member, batch]: online, each step's place in the list of tasks."""

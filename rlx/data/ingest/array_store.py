@@ -15,7 +15,7 @@ from rlx.data.chunks import Spool, column_stats, mapped
 class TableWriter:
     def __init__(self, folder: Path, observation_dtype: type, action_dtype: type) -> None:
         folder.mkdir(parents=True)
-        self.folder = folder
+        self.folder, self.observation_dtype = folder, observation_dtype
         self._dtypes = {
             "observations": observation_dtype,
             "next_observations": observation_dtype,

@@ -17,7 +17,8 @@ from rlx.data.ingest.functions import StepFunction
 from rlx.data.ingest.jumps import find_jumps, jump_warnings
 from rlx.data.ingest.scan import Scan, arrays_of, check_shapes, finite, names_of, rows_of, scan
 from rlx.data.ingest.structure import Structure
-from rlx.data.readers.log import Log, width_of
+from rlx.data.limits import Limit, limit_costs, read_limits
+from rlx.data.readers.log import Log, logged_cost_name, width_of
 from rlx.data.settings import ReadingSettings
 
 
@@ -28,6 +29,9 @@ def build(
     if "reward_fn" in functions:
         log = dataclasses.replace(log, rewards=None)
     check_shapes(log)
+    if log.costs is None and settings.cost is not None and logged_cost_name(settings):
+        raise DataError(f"data.cost names {settings.cost}, but the data has no such costs. Use data.cost_fn, or none.")
+    limits = read_limits(settings.limits, names_of(log, "observations"))
     structure = Structure(log)
     if settings.late_resets:
         structure.delay_ends()
@@ -45,10 +49,16 @@ def build(
         action_values=choices,
     )
     table = TableWriter(folder, scans["observations"].dtype, scans["actions"].dtype)
-    _write(table, log, structure, functions)
-    found = (*warnings, *doubts)
+    _write(table, log, structure, functions, limits)
+    sources = {"logged": log.costs is not None, "cost_fn": "cost_fn" in functions}
     return table, Info(
-        format=log.format, spaces=spaces, metadata=log.metadata, dropped=structure.dropped(), warnings=found
+        format=log.format,
+        spaces=spaces,
+        metadata=log.metadata,
+        dropped=structure.dropped(),
+        warnings=(*warnings, *doubts),
+        limits=limits,
+        cost_sources=tuple(name for name, used in sources.items() if used),
     )
 
 
@@ -105,7 +115,9 @@ def _steps(log: Log, structure: Structure) -> Iterator[tuple[np.ndarray, dict[st
         )
 
 
-def _write(table: TableWriter, log: Log, structure: Structure, functions: Mapping[str, StepFunction]) -> None:
+def _write(
+    table: TableWriter, log: Log, structure: Structure, functions: Mapping[str, StepFunction], limits: tuple[Limit, ...]
+) -> None:
     rewards = None
     if log.rewards is not None or "reward_fn" in functions:
         rewards = np.zeros(len(log.ends), dtype=np.float32)
@@ -124,8 +136,13 @@ def _write(table: TableWriter, log: Log, structure: Structure, functions: Mappin
             if "reward_fn" in functions:
                 rewards[rows] = functions["reward_fn"](steps, locate)
             table.append(rewards=rewards[rows])
-        if "cost_fn" in functions:
-            table.append(costs=functions["cost_fn"](steps, locate))
+        costs = [functions["cost_fn"](steps, locate)] if "cost_fn" in functions else []
+        if log.costs is not None:
+            costs.append(rows_of(log.costs, slice(rows[0], rows[-1] + 1))[rows - rows[0], 0])
+        if limits:
+            costs.append(limit_costs(limits, steps["next_s"].astype(table.observation_dtype)))
+        if costs:
+            table.append(costs=sum(costs[1:], costs[0]))
 
     starts = structure.starts()
     real = np.logical_or.reduceat(structure.logged(), starts)

@@ -7,6 +7,7 @@ from typing import Any
 
 from rlx.core.errors import ConfigError, DataError
 from rlx.core.records import digest
+from rlx.core.settings import changed_fields
 from rlx.data.dataset import Dataset, Info
 from rlx.data.ingest import cache, mixing
 from rlx.data.ingest.array_store import TableWriter
@@ -61,7 +62,7 @@ def reading_keys() -> list[str]:
 
 def reading_keys_set(settings: DataSettings) -> list[str]:
     """The reading settings that differ from their defaults, as dotted keys."""
-    return [f"data.{name}" for name in reading_keys() if getattr(settings, name) != getattr(DataSettings, name)]
+    return [f"data.{name}" for name in changed_fields(settings, DataSettings) if name in reading_keys()]
 
 
 def _open_file(name: str, settings: ReadingSettings, functions: Mapping[str, StepFunction]) -> Dataset:

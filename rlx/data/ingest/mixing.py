@@ -94,7 +94,8 @@ def _joined_info(parts: Sequence[Dataset], names: Sequence[str]) -> Info:
         item.name: next(filter(None, (getattr(each, item.name) for each in declared)), None)
         for item in dataclasses.fields(Metadata)
     }
-    return Info(
+    return dataclasses.replace(
+        first.info,
         format=" + ".join(dict.fromkeys(part.info.format for part in parts)),
         spaces=dataclasses.replace(first.spaces, action_values=tuple(choices) or None),
         metadata=Metadata(**metadata),
@@ -120,5 +121,7 @@ def _mismatch(first: Dataset, other: Dataset) -> str | None:
             return "its columns come in another order; name them in data.observations and data.actions"
     if (first.rewards is None) != (other.rewards is None):
         return "only one of them has rewards; set data.reward_fn to give both the same"
+    if first.info.cost_sources != other.info.cost_sources:
+        return "only one of them has logged costs; set data.cost=none"
     bounds = (first.info.metadata.action_bounds, other.info.metadata.action_bounds)
     return "they declare different action bounds" if all(bounds) and bounds[0] != bounds[1] else None

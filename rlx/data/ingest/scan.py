@@ -29,7 +29,7 @@ def rows_of(array: Rows, span: slice) -> np.ndarray:
 
 
 def arrays_of(log: Log) -> dict[str, Rows]:
-    names = ("observations", "actions", "rewards", "next_observations")
+    names = ("observations", "actions", "rewards", "costs", "next_observations")
     return {name: getattr(log, name) for name in names if getattr(log, name) is not None}
 
 
@@ -38,7 +38,7 @@ def names_of(log: Log, array: str) -> tuple[str, ...]:
         return log.names[array]
     if array == "observations":
         return column_names(log.layout or plain_layout(width_of(log.observations)))
-    return ("rewards",) if array == "rewards" else numbered(array, width_of(getattr(log, array)))
+    return (array,) if array in ("rewards", "costs") else numbered(array, width_of(getattr(log, array)))
 
 
 def check_shapes(log: Log) -> None:
@@ -53,8 +53,9 @@ def check_shapes(log: Log) -> None:
         if np.dtype(array.dtype).kind not in "biuf" or not width_of(array):
             raise DataError(f"{name} must hold numbers, but has type {array.dtype} and shape {array.shape}.")
         check_size(rows=len(log.ends), columns=width_of(array))
-    if log.rewards is not None and width_of(log.rewards) != 1:
-        raise DataError(f"rewards must be one number for each step, but has shape {log.rewards.shape}.")
+    for name in ("rewards", "costs"):
+        if name in arrays and width_of(arrays[name]) != 1:
+            raise DataError(f"{name} must be one number for each step, but has shape {arrays[name].shape}.")
     if log.next_observations is not None and width_of(log.next_observations) != width_of(log.observations):
         shapes = f"{log.next_observations.shape}, but observations {log.observations.shape}"
         raise DataError(f"next_observations has shape {shapes}.")

@@ -35,11 +35,11 @@ def read(path: Path, settings: ReadingSettings, scratch: Path) -> Iterator[Log]:
         refuse_column_keys(settings, f"{kind} data")
         with damage_reported():
             if kind == "Minari":
-                log = minari.read(files[0], scratch)
+                log = minari.read(files[0], settings, scratch)
             elif kind == "HDF5":
-                log = open_files.enter_context(hdf5.read(files[0], scratch))
+                log = open_files.enter_context(hdf5.read(files[0], settings, scratch))
             elif kind == "NumPy":
-                log = open_files.enter_context(read_npz(files[0], scratch))
+                log = open_files.enter_context(read_npz(files[0], settings, scratch))
             elif kind == "RLlib JSON":
                 log = rllib_files.read_json(files, scratch)
             elif kind == "RLlib columns":
@@ -106,7 +106,7 @@ def read_memory(source: Any, settings: ReadingSettings, scratch: Path) -> Log:
             f"A dataset is a path, a Minari id, a DataFrame or a dict of arrays, not a {type(source).__name__}."
         )
     refuse_column_keys(settings, "a dictionary of arrays")
-    return flat_log(_as_arrays(source), "arrays")
+    return flat_log(_as_arrays(source), "arrays", settings)
 
 
 def _as_arrays(source: Mapping[str, Any]) -> dict[str, Any]:

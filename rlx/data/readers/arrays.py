@@ -146,6 +146,7 @@ class Episode:
     next_observations: Rows | None = None
     actions: Rows
     rewards: Rows | None
+    costs: Rows | None = None
     terminals: np.ndarray
 
 
@@ -154,7 +155,7 @@ def join(episodes: Iterable[Episode], scratch: Path, **fields: Any) -> Log:
     columns = Columns(scratch)
     places = []
     for episode in episodes:
-        names = ("observations", "next_observations", "actions", "rewards", "terminals")
+        names = ("observations", "next_observations", "actions", "rewards", "costs", "terminals")
         arrays = {name: getattr(episode, name) for name in names if getattr(episode, name) is not None}
         steps = episode.actions.shape[0]
         for name, array in arrays.items():

@@ -14,7 +14,8 @@ import numpy as np
 from rlx.core.errors import DataError
 from rlx.data.dataset import check_size
 from rlx.data.readers.arrays import Flattened, Picked, Tree, flags, map_tree
-from rlx.data.readers.log import Log, Rows, damage_reported, pickle_refused, width_of
+from rlx.data.readers.log import Log, Rows, damage_reported, logged_cost_name, pickle_refused, width_of
+from rlx.data.settings import ReadingSettings
 
 # Names are compared in lower case, without separators or a plural s.
 _NAMES = {
@@ -33,10 +34,10 @@ _ROLES = {name.rstrip("s"): role for role, names in _NAMES.items() for name in n
 _FLAGS = ("terminals", "timeouts", "episode_terminals", "episode_starts")
 
 
-def flat_log(arrays: Mapping[str, Any], format: str) -> Log:
+def flat_log(arrays: Mapping[str, Any], format: str, settings: ReadingSettings) -> Log:
     """The log in a dictionary or an HDF5 file. Arrays under other names are never read."""
     arrays = _nested(arrays)
-    names = _find(arrays)
+    names = _find(arrays) | _find_costs(arrays, settings)
     found = {role: _tree(name, arrays[name]) for role, name in names.items() if role.endswith("observations")}
     found |= {role: _array(name, arrays[name], role) for role, name in names.items() if role not in found}
     observations, actions = Flattened(found["observations"]), found["actions"]
@@ -69,6 +70,7 @@ def flat_log(arrays: Mapping[str, Any], format: str) -> Log:
         observations=current,
         actions=actions,
         rewards=found.get("rewards"),
+        costs=found.get("costs"),
         next_observations=following,
         terminals=terminals,
         ends=ends,
@@ -114,6 +116,15 @@ def _find(arrays: Mapping[str, Any]) -> dict[str, str]:
             held = ", ".join(list(arrays)[:20]) or "nothing"
             raise DataError(f"It has no array named {role}. It holds: {held}. Save the {role} under that name.")
     return names
+
+
+def _find_costs(arrays: Mapping[str, Any], settings: ReadingSettings) -> dict[str, str]:
+    if (wanted := logged_cost_name(settings)) is None:
+        return {}
+    found = [name for name in arrays if name == wanted] or [name for name in arrays if _plain(name) == _plain(wanted)]
+    if len(found) > 1:
+        raise DataError(f"Both {found[0]} and {found[1]} could be the costs. Set data.cost to one of them, or to none.")
+    return {"costs": found[0]} if found else {}
 
 
 def _tree(name: str, value: Any) -> Tree:
@@ -192,7 +203,7 @@ def _episodes(
 
 
 @contextlib.contextmanager
-def read_npz(path: Path, scratch: Path) -> Iterator[Log]:
+def read_npz(path: Path, settings: ReadingSettings, scratch: Path) -> Iterator[Log]:
     """A member of the archive is unpacked to disk when first used, so none has to fit in memory."""
     with zipfile.ZipFile(path) as archive:
         members = {
@@ -202,7 +213,7 @@ def read_npz(path: Path, scratch: Path) -> Iterator[Log]:
         }
         if list(members) == ["arr_0"] and members["arr_0"].dtype.hasobject:  # a dictionary passed without **
             raise pickle_refused("Its only array, arr_0,")
-        yield flat_log(members, "NumPy .npz")
+        yield flat_log(members, "NumPy .npz", settings)
 
 
 class _Member:

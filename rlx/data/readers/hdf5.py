@@ -14,10 +14,11 @@ from rlx.data.dataset import check_size
 from rlx.data.readers.arrays import Episode, Flattened, Tree, join
 from rlx.data.readers.flat import flat_log
 from rlx.data.readers.log import Log, width_of
+from rlx.data.settings import ReadingSettings
 
 
 @contextlib.contextmanager
-def read(path: Path, scratch: Path) -> Iterator[Log]:
+def read(path: Path, settings: ReadingSettings, scratch: Path) -> Iterator[Log]:
     import h5py
 
     with h5py.File(path, "r") as file:
@@ -29,7 +30,7 @@ def read(path: Path, scratch: Path) -> Iterator[Log]:
                 "Name the whole dataset's folder, as Minari 0.5 or later saves it."
             )
         else:
-            yield flat_log(file, "d3rlpy v1" if "episode_terminals" in file else "D4RL HDF5")
+            yield flat_log(file, "d3rlpy v1" if "episode_terminals" in file else "D4RL HDF5", settings)
 
 
 def _d3rlpy_log(file: Any, scratch: Path) -> Log:

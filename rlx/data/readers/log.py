@@ -14,6 +14,7 @@ import numpy as np
 from rlx.core.errors import DataError, RlxError
 from rlx.core.spaces import Layout
 from rlx.data.dataset import Metadata
+from rlx.data.settings import ReadingSettings
 
 Rows = Any
 """An array with a row for each step. It need only have `shape` and `dtype`, and give slices of rows."""
@@ -43,6 +44,7 @@ class Log:
     observations: Rows
     actions: Rows
     rewards: Rows | None = None
+    costs: Rows | None = None
     next_observations: Rows | None = None
     terminals: np.ndarray
     """Booleans: the task itself ended after this step."""
@@ -62,12 +64,19 @@ class Log:
     integer_actions: bool = False
     """The file stores the actions as integers, though `actions` may hold them as floats."""
     names: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """The file's own column names, under the names of the four arrays above."""
+    """The file's own column names, under the names of the arrays above."""
     locate: Callable[[int], str] = "row {}".format
     """Says where a row is, in the file's own terms."""
     metadata: Metadata = field(default_factory=Metadata)
     warnings: list[str] = field(default_factory=list)
     """What the reader noticed or assumed. Each names its remedy."""
+
+
+def logged_cost_name(settings: ReadingSettings) -> str | None:
+    """The array of costs to look for. A cost function replaces one that is not named, as a reward function would."""
+    if settings.cost is None:
+        return None if settings.cost_fn else "cost"
+    return None if str(settings.cost).lower() == "none" else str(settings.cost)
 
 
 @contextlib.contextmanager

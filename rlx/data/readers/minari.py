@@ -17,7 +17,8 @@ from rlx.core.spaces import Layout, action_values_of, layout_of
 from rlx.data.dataset import Metadata, check_size
 from rlx.data.readers.arrays import Episode, Flattened, Picked, Tree, flags, join
 from rlx.data.readers.arrow import open_parquet, to_numpy
-from rlx.data.readers.log import Log
+from rlx.data.readers.log import Log, logged_cost_name
+from rlx.data.settings import ReadingSettings
 
 FORMAT = 1
 """Stored as `rlx_format` in the metadata, beside Minari's own version."""
@@ -37,7 +38,7 @@ def data_folder(path: Path) -> Path | None:
     return None
 
 
-def read(folder: Path, scratch: Path) -> Log:
+def read(folder: Path, settings: ReadingSettings, scratch: Path) -> Log:
     from minari.serialization import deserialize_space
 
     raw = json.loads((folder / "metadata.json").read_bytes())
@@ -55,10 +56,12 @@ def read(folder: Path, scratch: Path) -> Log:
 
     extras = raw.get(EXTRAS, {})
     stored = _from_hdf5 if storage == "hdf5" else _from_arrow
+    # Other writers' infos may hold anything, so only a named one is taken for costs.
+    cost = logged_cost_name(settings) if extras or settings.cost is not None else None
     cuts: list[str] = []
     episodes = (
         episode
-        for number, arrays in enumerate(stored(folder, raw, space))
+        for number, arrays in enumerate(stored(folder, raw, space, cost))
         for episode in _episodes(number, arrays, layout, extras, cuts)
     )
     log = join(
@@ -79,17 +82,18 @@ def read(folder: Path, scratch: Path) -> Log:
     return log
 
 
-def _from_hdf5(folder: Path, raw: dict[str, Any], space: Any) -> Iterator[dict[str, Tree]]:
+def _from_hdf5(folder: Path, raw: dict[str, Any], space: Any, cost: str | None) -> Iterator[dict[str, Tree]]:
     import h5py
 
     with h5py.File(folder / "main_data.hdf5", "r") as file:
         for number in range(raw["total_episodes"]):
             group = file[f"episode_{number}"]
             observations = _shaped(space, group["observations"], "_index_{}")
-            yield {"observations": observations, **{name: group[name] for name in _PER_STEP}}
+            costs = group.get(f"infos/{cost}") if cost else None
+            yield {"observations": observations, "costs": costs, **{name: group[name] for name in _PER_STEP}}
 
 
-def _from_arrow(folder: Path, raw: dict[str, Any], space: Any) -> Iterator[dict[str, Tree]]:
+def _from_arrow(folder: Path, raw: dict[str, Any], space: Any, cost: str | None) -> Iterator[dict[str, Tree]]:
     import pyarrow as pa
 
     storage, names = raw["data_format"], ["observations", *_PER_STEP]
@@ -100,7 +104,10 @@ def _from_arrow(folder: Path, raw: dict[str, Any], space: Any) -> Iterator[dict[
         )
         arrays = {name: to_numpy(name, table[name].combine_chunks()) for name in names}
         observations = _shaped(space, arrays.pop("observations"), "{}")
-        yield {"observations": observations, **{name: array[:-1] for name, array in arrays.items()}}  # less padding
+        flat, key = table.flatten(), f"infos.{cost}"
+        costs = to_numpy(key, flat[key].combine_chunks()) if cost and key in flat.column_names else None
+        unpadded = {name: array[:-1] for name, array in arrays.items()}
+        yield {"observations": observations, "costs": costs, **unpadded}
 
 
 def _shaped(space: Any, stored: Any, position: str) -> Tree:
@@ -126,6 +133,7 @@ def _episodes(
             "It needs one of each for every step, and one more observation."
         )
     actions, rewards = arrays["actions"], arrays["rewards"][:]
+    costs = None if arrays["costs"] is None else arrays["costs"][:][-steps:]  # infos start with the reset's
     if "action_values" in extras:
         actions = np.array(extras["action_values"])[actions[:]]
     terminals, truncations = (flags(f"In episode {number}, {name}", arrays[name][:]) for name in _PER_STEP[2:])
@@ -139,6 +147,7 @@ def _episodes(
             next_observations=Picked(observations, np.minimum(rows + 1, stop if last_observed else stop - 1)),
             actions=Picked(actions, rows),
             rewards=rewards[start:stop] if extras.get("has_rewards", True) else None,
+            costs=None if costs is None else costs[start:stop],
             terminals=terminals[start:stop],
         )
 

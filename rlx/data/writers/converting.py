@@ -151,4 +151,4 @@ def _notes(dataset: Dataset, starts: np.ndarray) -> Iterator[str]:
             f"The logged values are in the metadata, under {EXTRAS}.action_values, and rlx reads them back."
         )
     if dataset.costs is not None:
-        yield "Costs are in each episode's infos, as cost, after a 0 for the reset. rlx takes them from data.cost_fn."
+        yield "Costs are in each episode's infos, as cost, after a 0 for the reset. rlx reads them back."

@@ -18,6 +18,7 @@ from rlx.core.errors import DataError
 from rlx.core.spaces import Part
 from rlx.data.readers.arrays import Columns
 from rlx.data.readers.flat import flat_log
+from rlx.data.settings import ReadingSettings
 from tests.support.logs import box, column, episode, load, npz, pairs
 
 STORAGES = ["hdf5", "arrow", "parquet"]
@@ -157,7 +158,9 @@ def test_dictionaries_in_flat_files_go_in_sorted_order():
     for dataset in (load("log.h5"), load(npz(**named, actions=column(0, 0.5)))):
         assert dataset.spaces.layout == (Part(("angle",), ()), Part(("speed",), (1,)))
         assert dataset.next_observations.tolist() == [[5, 2], [6, 3]]
-    assert flat_log({"obs": parts, "actions": [0, 1, 0]}, "arrays").observations[:1].tolist() == [[4, 1]]
+    assert flat_log({"obs": parts, "actions": [0, 1, 0]}, "arrays", ReadingSettings()).observations[:1].tolist() == [
+        [4, 1]
+    ]
 
 
 @pytest.mark.parametrize(
@@ -173,7 +176,7 @@ def test_dictionaries_in_flat_files_go_in_sorted_order():
     ],
 )
 def test_where_flat_episodes_end(marks, ends, terminals, warning):
-    log = flat_log({"states": np.zeros((5, 2)), "action": np.zeros(5), **marks}, "arrays")
+    log = flat_log({"states": np.zeros((5, 2)), "action": np.zeros(5), **marks}, "arrays", ReadingSettings())
     assert (np.flatnonzero(log.ends).tolist(), np.flatnonzero(log.terminals).tolist()) == (ends, terminals)
     assert [warning in text for text in log.warnings] == ([True] if warning else [])
 

@@ -54,9 +54,11 @@ def test_any_dataset_comes_back_the_same(lengths, choices, offset, keys, rewarde
 def test_spaces_and_long_episodes(save_minari, monkeypatch):
     space = spaces.Tuple([spaces.Discrete(3, start=1), spaces.Dict({"grid": box(2, 2)})])
     observations = (np.arange(8) % 3 + 1, {"grid": np.arange(32, dtype=np.float32).reshape(8, 2, 2)})
-    dataset = load(save_minari([episode(observations, 7)], space, spaces.Box(-2, 3, (1,))))
+    logged = episode(observations, 7, infos={"cost": np.arange(8.0)})
+    dataset = load(save_minari([logged], space, spaces.Box(-2, 3, (1,))), cost="cost")
+    assert dataset.costs.tolist() == list(range(1, 8))
     monkeypatch.setattr("rlx.data.chunks.CHUNK_VALUES", 24)
-    result, written = round_trip(dataclasses.replace(dataset, costs=np.arange(1.0, 8)), "plant/copy-v0")
+    result, written = round_trip(dataset, "plant/copy-v0")
     assert (written.observation_space, written.action_space) == (space, spaces.Box(-2, 3, (1,)))
     [steps] = by_id = minari.load_dataset("plant/copy-v0")
     np.testing.assert_equal(steps.observations, observations)

@@ -19,7 +19,10 @@ from rlx.data.readers.table.source import Cells, TableSource
 from rlx.data.readers.table.times import Dates, holds_dates, holds_times_of_day, on_days, past_midnight
 from rlx.data.settings import ReadingSettings
 
-_ARRAYS = {name: name for name in ("observations", "actions", "next_observations")} | {"reward": "rewards"}
+_ARRAYS = {name: name for name in ("observations", "actions", "next_observations")} | {
+    "reward": "rewards",
+    "cost": "costs",
+}
 """The log's array for each key."""
 
 
@@ -181,8 +184,8 @@ class Collector:
         if role != "time" and (width or (not self.rows and convert.holds_lists(cells))):
             values = convert.matrix(cells, width, lenient=self.lenient, advice=advice)
             self._widths[role, place] = values.shape[1]
-            if role == "reward" and values.shape[1] > 1:
-                raise BadCell(0, f"a list of {values.shape[1]}", "Set data.reward to a column of single numbers.")
+            if role in ("reward", "cost") and values.shape[1] > 1:
+                raise BadCell(0, f"a list of {values.shape[1]}", f"Set data.{role} to a column of single numbers.")
             return values
         return convert.numbers(cells, decimal, lenient=self.lenient, advice=advice)
 

@@ -124,12 +124,12 @@ def choose(
 
 def _given(names: list[str], settings: TableSettings, warnings: list[str]) -> Choice:
     chosen: Choice = {}
-    for role in (*_LISTS, *_SINGLE):
-        if (value := getattr(settings, role)) is None:
+    for role in (*_LISTS, *_SINGLE, "cost"):  # a column named cost may be money, so it is never taken unasked
+        if (value := getattr(settings, role, None)) is None:
             continue
         items = value if role in _LISTS else (value,)
         chosen[role] = [i for item in items for i in _select(item, names, role)]
-        if role in _SINGLE and len(chosen[role]) > 1:
+        if role not in _LISTS and len(chosen[role]) > 1:
             raise DataError(f"data.{role} must be one column, but matches {listed(names[i] for i in chosen[role])}.")
         if _INDEX.fullmatch(key(names[0])) and any(re.fullmatch(r"[\d:]+", str(item)) for item in items):
             warnings.append(
@@ -211,7 +211,7 @@ def _check_overlap(names: list[str], chosen: Choice, warnings: list[str]) -> Non
         if len(set(columns)) < len(columns):
             twice = next(i for i in columns if columns.count(i) > 1)
             raise DataError(f"data.{role} takes {names[twice]} twice. Name it once.")
-    for role in ("observations", "next_observations", *_SINGLE):
+    for role in ("observations", "next_observations", "cost", *_SINGLE):
         if shared := sorted(set(chosen["actions"]) & set(chosen.get(role, ()))):
             raise DataError(
                 f"{listed(names[i] for i in shared)} is in both data.actions and data.{role}. Take it out of one."

@@ -37,6 +37,8 @@ class Observed:
     """The table's name for each of the policy's columns."""
     rows: Callable[[slice | np.ndarray], np.ndarray]
     """Reads [row, column] for these rows of the table, with the columns in the policy's order."""
+    actions: Callable[[np.ndarray], np.ndarray] | None
+    """Likewise reads the table's own actions, if episodes were asked for and it has them all."""
     time_names: list[str]
     """The table's time column, after its date column if the two are apart. Empty if it has none."""
     times: Callable[[], Iterator[Any]]
@@ -125,10 +127,18 @@ class _Observations(Collector):
             with pa.OSFile(str(self.folder / "time-text")) as file:
                 yield from pa.ipc.open_stream(file)
 
+        logged = [matching(name, list(self.names.get("actions", ()))) for name in self._spaces.action_names]
+        if self.settings.actions and len(self.names.get("actions", ())) == len(logged):
+            logged = [[place] for place in range(len(logged))]
+
+        def actions(rows: np.ndarray) -> np.ndarray:
+            return read_rows(self._spools["actions"], rows)[:, [found[0] for found in logged]]
+
         return Observed(
             count=self.rows,
             names=[self.names["observations"][place] for place in places],
             rows=lambda rows: read_rows(spool, rows)[:, places],
+            actions=actions if all(logged) else None,
             time_names=[self.sources[0].names[column] for column in self._time_columns],
             times=times,
             order=plan.order if plan else None,

@@ -1,0 +1,40 @@
+"""The networks' input as a history of frames, and how a step moves it on. Only new readings are ever predicted."""
+
+import torch
+from torch import Tensor
+
+from rlx.data.units import Units
+
+
+class Frames:
+    """A frame is the action applied before a step, if the networks see that, and then the step's readings.
+
+    Every tensor is scaled, and [..., feature, row].
+    """
+
+    def __init__(self, units: Units, device: torch.device) -> None:
+        self._size, self._readings = units.frame_size, units.spaces.observation_size
+        self.has_previous = units.previous_actions
+        self._reach = None
+        if units.max_move is not None:
+            sides = zip(units.max_move, units.action_low, units.action_high, strict=True)
+            reach = [2 * move / (high - low) if high > low else 0 for move, low, high in sides]
+            self._reach = torch.tensor(reach, dtype=torch.float32, device=device)[:, None]
+
+    def readings(self, observations: Tensor) -> Tensor:
+        """The latest."""
+        return observations[..., -self._readings :, :]
+
+    def previous(self, observations: Tensor) -> Tensor:
+        """The action that was applied last."""
+        return observations[..., -self._size : -self._readings, :]
+
+    def applied(self, observations: Tensor, actions: Tensor) -> Tensor:
+        """The absolute actions that a policy's outputs come to."""
+        return actions if self._reach is None else (self.previous(observations) + self._reach * actions).clamp(-1, 1)
+
+    def following(self, observations: Tensor, applied: Tensor, readings: Tensor) -> Tensor:
+        """The input after these actions have led to these readings."""
+        parts = [observations[..., self._size :, :]] if observations.shape[-2] > self._size else []
+        parts += [applied, readings] if self.has_previous else [readings]
+        return torch.cat(parts, dim=-2) if len(parts) > 1 else readings
