@@ -6,7 +6,7 @@ from typing import Literal
 from torch import Tensor
 
 from rlx.algorithms.base import Algorithm, Metrics, Setup, locomotion
-from rlx.algorithms.components.losses import choice_loss, cloning_loss
+from rlx.algorithms.components.losses import choice_loss, cloning_loss, evened
 from rlx.algorithms.registry import register
 from rlx.core.settings import NonNegative, Positive, Sizes
 from rlx.data.batches.sampling import Batch
@@ -15,7 +15,7 @@ from rlx.nets.actors import (
     TanhActor,
     best_choice,
     bounded_log_std,
-    gaussian_log_density,
+    gaussian_log_densities,
 )
 from rlx.nets.mlp import MLP
 
@@ -30,14 +30,15 @@ class BCParams:
     actor_learning_rate: Positive = 3e-4
 
 
-def likelihood_loss(mean: Tensor, raw_log_std: Tensor, logged: Tensor) -> Tensor:
+def likelihood_loss(mean: Tensor, raw_log_std: Tensor, logged: Tensor, *, even: bool = False) -> Tensor:
     """L = -E[log π(a|s)], for a Gaussian around tanh(mean), with log σ mapped into [-5, 2] by a tanh.
 
     D2C squashes the Gaussian itself, which sends the target of an action that lies on its bound to infinity.
-
     Shapes: all [member, action, batch]; result [member].
     """
-    return -gaussian_log_density(logged, mean.tanh(), bounded_log_std(raw_log_std)).mean(dim=1)
+    log_std = bounded_log_std(raw_log_std)
+    each = gaussian_log_densities(logged, mean.tanh(), log_std)
+    return -(evened(each, log_std) if even else each).sum(dim=1).mean(dim=1)
 
 
 @register
@@ -54,13 +55,13 @@ class BC(Algorithm):
         self.actor = actor_class(setup.members, "actor", sizes)
         self.actor_optimizer = setup.adam(self.actor, learning_rate=params.actor_learning_rate)
 
-    def _loss(self, observations: Tensor, actions: Tensor) -> Tensor:
+    def _loss(self, observations: Tensor, actions: Tensor, *, even: bool = False) -> Tensor:
         if isinstance(self.actor, GaussianActor):
-            return likelihood_loss(*self.actor(observations), actions)
+            return likelihood_loss(*self.actor(observations), actions, even=even)
         return cloning_loss(self.act(observations), actions)
 
     def update(self, batch: Batch) -> Metrics:
-        loss = self._loss(batch.observations, batch.actions)
+        loss = self._loss(batch.observations, batch.actions, even=True)
         self.actor_optimizer.step(loss)
         return {"actor_loss": loss}
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rlx.algorithms.base import Algorithm, Metrics, Setup, locomotion
+from rlx.algorithms.components.losses import evened
 from rlx.algorithms.registry import register
 from rlx.core.settings import Count, Positive, Range, Sizes
 from rlx.core.streams import Noise
@@ -94,10 +95,12 @@ class DMIL(Algorithm):
         mean, raw_log_std = self.model(torch.cat([observations, actions], dim=1))
         return mean, bounded_log_std(raw_log_std)
 
-    def _of_actor(self, observations: Tensor, actions: Tensor) -> Tensor:
-        """log π for each action. The Gaussian lies around tanh(mean), so an action on its bound is no outlier."""
+    def _of_actor(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """log π for each action, and the same evened for training. The Gaussian lies around tanh(mean)."""
         mean, raw_log_std = self.actor(observations)
-        return gaussian_log_densities(actions, mean.tanh(), bounded_log_std(raw_log_std))
+        log_std = bounded_log_std(raw_log_std)
+        each = gaussian_log_densities(actions, mean.tanh(), log_std)
+        return each, evened(each, log_std)
 
     @torch.no_grad()
     def between_updates(self, step: int) -> None:
@@ -120,13 +123,13 @@ class DMIL(Algorithm):
             model_loss = -(of_model.mean(dim=1) * batch.successor_known).mean(dim=1)
             self.model_optimizer.step(model_loss)
             if self._params.clone_first:
-                self.actor_optimizer.step(-self._of_actor(batch.observations, batch.actions).mean(dim=(1, 2)))
+                self.actor_optimizer.step(-self._of_actor(batch.observations, batch.actions)[1].mean(dim=(1, 2)))
             return {"model_loss": model_loss}
 
         made = self.buffer.sample(batch.noise["made"])
         observations, actions, successors = (torch.cat([getattr(batch, name), made[name]], dim=2) for name in made)
         known = torch.cat([batch.successor_known, torch.ones_like(batch.successor_known)], dim=1)
-        of_actor = self._of_actor(observations, actions)
+        of_actor, for_training = self._of_actor(observations, actions)
         of_model = gaussian_log_densities(successors, *self._predict(observations, actions)) * known[:, None]
         seen = torch.cat([observations, actions, of_actor, of_model], dim=1).detach()
 
@@ -134,7 +137,7 @@ class DMIL(Algorithm):
         self.discriminator_optimizer.step(loss)
         with torch.no_grad():
             chance = self._chance(seen)
-        actor_loss = guided_loss(of_actor.mean(dim=1), chance, alpha=self._actor_weight)
+        actor_loss = guided_loss(for_training.mean(dim=1), chance, alpha=self._actor_weight)
         self.actor_optimizer.step(actor_loss)
         model_loss = guided_loss(of_model.mean(dim=1), chance, alpha=self._model_weight)
         self.model_optimizer.step(model_loss)

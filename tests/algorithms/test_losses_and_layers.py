@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 from rlx.algorithms import bc, bcq, cql, doge, edac, eql, por, rebrac, sql
 from rlx.algorithms.components import conservative, losses
+from rlx.algorithms.components.losses import evened
 from rlx.core.members import Members
 from rlx.nets.actors import SquashedGaussian
 from rlx.nets.critics import Critics
@@ -158,3 +159,10 @@ def test_starting_weights():
     _, bias, last, _ = MLP(MEMBERS, "net", (3, 50, 2), start=small_output(1e-3)).parts
     assert (bias == 0.1).all()
     assert 9e-4 < last.abs().max() <= 1e-3
+
+
+def test_evening_weighs_each_row_by_its_variance():
+    log_std = tensor([[[0.0, math.log(3) / 2]]], requires_grad=True)
+    found = evened(tensor([[[2.0, 2.0]]]), log_std)
+    assert_close(found, tensor([[[1.0, 3.0]]]))
+    assert not found.requires_grad

@@ -20,6 +20,16 @@ def cloning_loss(chosen: Tensor, logged: Tensor) -> Tensor:
     return (chosen - logged).square().mean(dim=(1, 2))
 
 
+def evened(log_densities: Tensor, log_std: Tensor) -> Tensor:
+    """Each log density times sg(σ² / E σ²), which is β-NLL with β = 1 (Seitzer et al. 2022).
+
+    Otherwise the rows that are easy, such as those whose action lies on a bound, get a tiny σ and nearly all of the
+    gradient. Shapes: both and the result [member, action, batch].
+    """
+    variance = (2 * log_std.detach()).exp()
+    return log_densities * variance / variance.mean(dim=2, keepdim=True)
+
+
 def normalised_value(q: Tensor) -> Tensor:
     """E[Q] / sg(E|Q|), which frees a policy loss from the scale of the rewards.
 
