@@ -4,16 +4,31 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rlx.api import load_dataset, load_learned_env, load_policy, load_results, train, train_online
+    from rlx.api import (
+        auto,
+        evaluate,
+        judge,
+        load_dataset,
+        load_learned_env,
+        load_policy,
+        load_results,
+        sweep,
+        train,
+        train_online,
+    )
     from rlx.core.errors import RlxError, UserError
 
 __all__ = [
     "RlxError",
     "UserError",
+    "auto",
+    "evaluate",
+    "judge",
     "load_dataset",
     "load_learned_env",
     "load_policy",
     "load_results",
+    "sweep",
     "train",
     "train_online",
 ]

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from rlx.config.files import dotted
+from rlx.config.sweep import read_sweep
 from rlx.config.values import checked
+from rlx.core.errors import ConfigError
 from rlx.core.imports import code_scope
 from rlx.core.memory import explained_memory_errors
+from rlx.core.results import Result
 from rlx.core.settings import Count
 from rlx.core.spaces import Policy
 from rlx.core.storage import open_folder
@@ -20,9 +23,9 @@ from rlx.jobs.resolving import Inputs, check_job, name_of_function, resolve
 from rlx.jobs.running import default_folder_name, train_job
 from rlx.online.interfaces import Plugin, Strategy
 from rlx.runs.destination import out_folder
-from rlx.runs.results import Run
+from rlx.runs.results import Run, Sweep
 from rlx.runs.run_folder import RunFolder, Step
-from rlx.runs.sweep_folder import SweepFolder, find_run, results_table
+from rlx.runs.sweep_folder import SweepFolder, find_policy, find_run, results_table
 from rlx.saved import estimates, policies, scoring
 
 if TYPE_CHECKING:
@@ -97,7 +100,7 @@ def load_policy(
     Without a seed, it is that of the lowest one that did not diverge. An unfinished run needs a `step`, which may be
     "latest". `imports` names code that the run needs, if this user has not used it before.
     """
-    return policies.load_policy(find_run(run), seed, checked("step", Step, step), imports)
+    return policies.load_policy(*find_policy(run, seed), checked("step", Step, step), imports)
 
 
 @code_scope()
@@ -111,10 +114,57 @@ def load_learned_env(run: Location, num_envs: int = 1, overrides: Mapping[str, A
 
 
 @code_scope()
-def evaluate(run: Location, overrides: Mapping[str, Any], *, method: str = "env") -> dict[str, Any]:
+def evaluate(run: Location, overrides: Mapping[str, Any] | None = None, *, method: str = "env") -> Result:
     """Score each seed's last checkpoint in the environment, or by the off-policy estimate fqe or mb_ope."""
-    folder = find_run(run, or_top_estimate=True)
-    return scoring.evaluate(folder, overrides) if method == "env" else estimates.evaluate(folder, method, overrides)
+    if method not in ("env", "fqe", "mb_ope"):
+        raise ConfigError(f"The method must be env, fqe or mb_ope, but is {method!r}.")
+    folder, keys = find_run(run, or_top_estimate=True), dict(dotted(overrides or {}))
+    return Result(scoring.evaluate(folder, keys) if method == "env" else estimates.evaluate(folder, method, keys))
+
+
+@code_scope()
+def sweep(
+    spec: Location | Mapping[str, Any], overrides: Mapping[str, Any] | None = None, *, out: Location | None = None
+) -> Sweep:
+    """Run a sweep on Ray Tune, or resume the one in `out`. `spec` is a sweep file, or its content.
+
+    `data.path` may be anything that `load_dataset` takes, and the data's functions may be given as they are.
+    """
+    from rlx.tune.from_python import split_objects
+    from rlx.tune.opening import default_folder
+    from rlx.tune.sweeping import run_sweep
+
+    source, keys, inputs = split_objects(spec, overrides or {})
+    settled = read_sweep(source, keys)
+    return run_sweep(settled, out or default_folder(settled, read_sweep(source, {})), inputs)
+
+
+@code_scope()
+@explained_memory_errors()
+def auto(
+    dataset: Any = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    effort: Literal["quick", "normal", "thorough"] = "normal",
+    config: Location | None = None,
+    out: Location | None = None,
+) -> Result:
+    """From a log to a verdict: choose a history and algorithms, sweep them, judge them, and write the report."""
+    from rlx.tune import auto
+
+    return Result(auto.auto(Inputs(dataset, overrides, config), effort, out))
+
+
+@code_scope()
+@explained_memory_errors()
+def judge(folder: Location | Sequence[Location], overrides: Mapping[str, Any] | None = None) -> Result:
+    """Weigh every seed in a folder, or in several, against the logged controller. The first gets the verdict."""
+    from rlx.report.verdict_page import write_report
+    from rlx.verdicts import judging, telling
+
+    folders = [open_folder(each) for each in ([folder] if isinstance(folder, str | os.PathLike) else folder)]
+    verdict = judging.judge(folders, overrides or {})
+    return Result({**telling.verdict_json(verdict, folders[0]), "report": write_report(folders[0], verdict)})
 
 
 def load_results(folder: Location) -> "pandas.DataFrame":

@@ -20,7 +20,14 @@ FORMS = [
 QUICK_FORMS = {("bc", False), ("td3_bc", False), ("iql", False), ("cql", True), ("mopo", False)}
 """The quick tier runs the shared suite on these alone."""
 
-WITHOUT_SERVICES = {"test_algorithms", "test_data_gap", "test_hyperparameters", "test_known_answers"}
+WITHOUT_SERVICES = {
+    "test_algorithms",
+    "test_data_gap",
+    "test_hyperparameters",
+    "test_known_answers",
+    "test_svg_and_caps",
+    "test_judge",
+}
 """The slow tests in these files start no server, so any worker may run them."""
 
 HOME = isolate()

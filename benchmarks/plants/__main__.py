@@ -68,7 +68,7 @@ def rows(label, result):
             yield f"| {label} | {name} | {np.mean(found['returns']):,.1f} | {np.mean(found['violations']):.2%} |"
         return
     plant, logged, tuned, mean = PLANTS[label], result["logged"], result["tuned"], np.mean(result["returns"])
-    share = "" if tuned is None else f"{(mean - logged) / (tuned - logged):.0%}"
+    share = "" if tuned is None else f"{(mean - logged) / (tuned - logged):.0%}" if mean > logged else "a loss"
     score = f" (score {100 * (mean - plant.reference[0]) / np.ptp(plant.reference):.1f})" if plant.reference else ""
     cells = [
         label + "*" * (plant in SET_ASIDE),

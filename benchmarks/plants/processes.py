@@ -1,4 +1,4 @@
-"""Seven process plants. Their actions are valve openings, in percent."""
+"""Nine process plants. Their actions are valve openings, in percent."""
 
 from types import SimpleNamespace
 from typing import ClassVar
@@ -220,3 +220,59 @@ class Level(Plant):
 
     def law(self, gains, readings, memory, state):
         return [50 + gains[0] * (readings[0] - 50) + gains[1] * (readings[1] - 50)]
+
+
+class Dryer(Plant):
+    """Grain passes a burner, and its moisture is measured at the end of a belt, twelve steps later."""
+
+    name, trait = "dryer", "a long dead time, a hard limit"
+    readings, actions = ("moisture", "inlet_moisture"), ("burner",)
+    history = 16
+    limits: ClassVar = {"moisture": [None, 16]}
+    gains, dither, persistence = (12.5, 0.8, 0.05, 0), (7,), 0.7
+
+    def reset(self, count, random):
+        return SimpleNamespace(belt=[random.normal(12.5, 0.5, count)] * 13, inlet=random.normal(22, 1, count))
+
+    def read(self, state, random):
+        return [noisy(state.belt[0], 0.1, random), noisy(state.inlet, 0.05, random)]
+
+    def step(self, state, actions, random):
+        dried = state.belt[-1] + 0.4 * (state.inlet * np.exp(-0.0113 * actions[0]) - state.belt[-1])
+        state.belt, state.inlet = [*state.belt[1:], dried], wandering(state.inlet, 22, 1, 0.97, random)
+        return 3 - 0.03 * actions[0] - 0.3 * np.abs(state.belt[0] - 14)
+
+    def law(self, gains, readings, memory, state):
+        error = readings[0] - gains[0]
+        return [50 + gains[1] * error + integrated(memory, gains[2] * error) + gains[3] * (readings[1] - 22)]
+
+    def search_spread(self):
+        return np.array([1, 1, 0.1, 2])
+
+
+class Blender(Plant):
+    """Its operator varies the dose by hand, while the water follows the flow by a fixed rule."""
+
+    name, trait = "blender", "one action that is excited, and one that is not"
+    readings, actions = ("strength", "flow"), ("dose", "water")
+    gains, dither = (46, 0.5, 0, 0.8), (8, 0)
+
+    def reset(self, count, random):
+        return SimpleNamespace(strength=random.normal(46, 3, count), flow=random.normal(50, 6, count))
+
+    def read(self, state, random):
+        return [noisy(state.strength, 0.2, random), state.flow]
+
+    def step(self, state, actions, random):
+        settled = 100 * actions[0] / (state.flow + actions[1] + 1)
+        state.strength, state.flow = (
+            state.strength + 0.25 * (settled - state.strength),
+            wandering(state.flow, 50, 6, 0.96, random),
+        )
+        return -np.abs(state.strength - 50) - 0.002 * (actions[1] - 50 - 0.8 * (state.flow - 50)) ** 2
+
+    def law(self, gains, readings, memory, state):
+        return [
+            gains[0] + gains[1] * (50 - readings[0]) + gains[2] * (readings[1] - 50),
+            50 + gains[3] * (readings[1] - 50),
+        ]

@@ -18,7 +18,8 @@ from rlx.core.streams import BLOCK, Noise
 from rlx.data.batches.sampling import Batch
 from rlx.dynamics.ensemble import Ensemble
 from rlx.nets.actors import TanhActor
-from rlx.nets.critics import Value
+from rlx.nets.initializers import small_output
+from rlx.nets.mlp import MLP
 from rlx.nets.optimizer import cosine_decay
 
 _SAMPLE, _CLONE_BATCH, _CARRIED = 20_000, 256, 1024
@@ -33,7 +34,10 @@ class SVGParams:
 
     horizon: Annotated[int, Range(at_least=1, at_most=1000)] = 32
     """H, the steps of each rollout. A learned value stands for those after."""
-    pull: NonNegative = 0.1
+    taught_share: Annotated[float, Range(above=0, at_most=1)] = 0.25
+    """The actor learns from its actions in this first share of each rollout. Later steps only show what those led to,
+    since their own effects may lie beyond the horizon, as they do behind a dead time."""
+    pull: NonNegative = 0.03
     """The weight of the squared distance from the clone's action, in the actions' deviations."""
     range_penalty: NonNegative = 10.0
     """The weight of the distance beyond the log's 0.1% and 99.9% quantiles, in deviations."""
@@ -81,6 +85,23 @@ def actor_loss(rewards: Tensor, penalties: Tensor, discounts: Tensor, last: Tens
     return (lost - earned).mean(dim=1) / rewards.shape[1]
 
 
+def value_loss(predicted: Tensor, targets: Tensor) -> Tensor:
+    """Huber's loss on the return from each start, and on its slope, which backpropagation has just given.
+
+    The slope is fitted, and not taken from V, since V's own slope is only a correlation: on one policy's paths, the
+    readings move together. Shapes: both [member, 1 + feature, batch]; result [member].
+    """
+    return functional.huber_loss(predicted, targets, reduction="none").sum(dim=1).mean(dim=1)
+
+
+def slope_trust(error: Tensor) -> Tensor:
+    """The weight of the value's slope: 1 up to an error of 0.1, and 0 from 0.25.
+
+    A rough slope does more harm than none, since nothing else checks the actions whose effects come after the horizon.
+    """
+    return ((0.25 - error) / 0.15).clamp(0, 1)
+
+
 def aimed_rate(allowed: float, usual_cost: float) -> float:
     """Since a model errs, the aim is lower than what is allowed: by half, but by at most 5% of a usual cost."""
     return allowed - min(allowed / 2, usual_cost / 20)
@@ -112,16 +133,24 @@ class SVG(Algorithm):
 
         sizes = (observation, *params.actor_hidden_sizes, setup.action_size)
         self.actor, self.clone = TanhActor(members, "actor", sizes), TanhActor(members, "clone", sizes)
-        self.value = Value(members, "value", (observation, *params.value_hidden_sizes, 1), activation="silu")
+        self._fixed_actor = self.actor.first()
+        sizes = (observation, *params.value_hidden_sizes, 1 + observation)
+        self.value = MLP(members, "value", sizes, start=small_output(1e-3), activation="silu")
+        """V(s), and then its slope."""
         self.actor_optimizer = setup.adam(self.actor, learning_rate=params.actor_learning_rate, max_norm=1)
         self.clone_optimizer = setup.adam(self.clone, learning_rate=params.actor_learning_rate)
         self.value_optimizer = setup.adam(self.value, learning_rate=params.value_learning_rate)
+        self.slope_error = values(1)
+        """A running mean of the slope's median squared error on new starts, as a share of its square."""
         self.log_multiplier = values(math.log(_MULTIPLIERS[1]))
         self.ends = setup.buffer(_CARRIED, {"observations": observation})
-        """Where rollouts ended. Half of the next go on from there, so that the policy meets its own operating point."""
+        """Where rollouts ended, within the log's range. Half of the next go on from there, toward the steady state."""
 
     def noise(self) -> dict[str, Noise]:
-        return {"residuals": Noise((self._params.horizon,), "uniform"), "carried": Noise((), "uniform")}
+        return {
+            "residuals": Noise((self._params.horizon,), "uniform"),
+            "carried": Noise((), "uniform"),
+        }
 
     @functools.cached_property
     def _log(self) -> Log:
@@ -153,7 +182,7 @@ class SVG(Algorithm):
 
     def update(self, batch: Batch) -> Metrics:
         log, model, horizon = self._log, self._model, self._params.horizon
-        starts = self._starts(batch)
+        starts = self._starts(batch).requires_grad_()
         observations, actions, applied, following, ending = self._roll_out(starts, batch.noise["residuals"])
         readings = model.frames.readings(following)
 
@@ -164,7 +193,8 @@ class SVG(Algorithm):
         )
         with torch.no_grad():
             cloned = self.clone(observations)
-        strayed = log.readings.beyond(readings).relu().sum(dim=1) + log.applied.beyond(applied).relu().sum(dim=1)
+        beyond = torch.cat([log.readings.beyond(readings), log.applied.beyond(applied)], dim=1).relu()
+        strayed = (beyond.square().sum(dim=1) + 0.01).sqrt() - 0.1  # one distance, however many columns move together
         pulled = ((actions - cloned) * log.actions.gain).square().sum(dim=1)
         penalties = self._range_penalty * strayed.view_as(rewards) + self._pull * pulled.view_as(rewards)
         discounts = self._setup.discount[:, None, None] * (1 - ending)
@@ -176,16 +206,32 @@ class SVG(Algorithm):
             for_costs, metrics["model_cost_rate"] = self._cost_penalties(readings, other_costs, alive)
 
         rewards, last = (rewards - log.reward_center) * log.reward_gain, following[..., -rewards.shape[2] :]
-        last_value = _VALUE_SCALE * self.value(last)
+        with torch.no_grad():
+            predicted = _VALUE_SCALE * self.value.forward(last)
+        slope = (predicted[:, 1:] * (last - last.detach())).sum(dim=1)  # 0, with the slope as its gradient
+        last_value = predicted[:, 0] + slope_trust(self.slope_error)[:, None] * slope
         loss = actor_loss(rewards, penalties + for_costs, discounts, last_value)
-        with torch.no_grad():  # the other penalties are mostly the noise's doing, and would drown the value's slope
-            targets = returns_to_horizon(rewards - for_costs, discounts, last_value).flatten(1) / _VALUE_SCALE
-        errors = functional.huber_loss(self.value(observations.detach()), targets, reduction="none")
-        value_loss = (alive.flatten(1) * errors).mean(dim=1)
-        self.actor_optimizer.step(loss, rate_scale=self._cosine(batch.progress))
-        self.value_optimizer.step(value_loss, rate_scale=self._cosine(batch.progress))
-        self.ends.add({"observations": last.detach().where(survived[:, -1:] > 0.5, starts)})
-        return {"actor_loss": loss, "value_loss": value_loss, **metrics}
+        (slopes,) = self.actor_optimizer.step(loss, rate_scale=self._cosine(batch.progress), also=[starts])
+
+        with torch.no_grad():
+            returns = returns_to_horizon(rewards - for_costs, discounts, last_value)[:, :1]
+            targets = torch.cat([returns, -slopes * horizon * slopes.shape[2]], dim=1) / _VALUE_SCALE
+        usable = (survived[:, -1:] > 0.5) & (strayed.view_as(rewards)[:, -1:] < 0.1)
+        self.ends.add({"observations": last.where(usable, starts).detach()})
+        return {
+            "actor_loss": loss,
+            **self._fit_value(starts.detach(), targets, self._cosine(batch.progress)),
+            **metrics,
+        }
+
+    def _fit_value(self, starts: Tensor, targets: Tensor, rate_scale: Tensor) -> Metrics:
+        predicted = self.value.forward(starts)
+        missed, size = (part[:, 1:].detach().square().sum(dim=1) for part in (predicted - targets, targets))
+        median = (missed / (size + 1e-12)).sort(dim=1).values[:, size.shape[1] // 2]
+        self.slope_error.lerp_(median.clamp(max=1), 0.05)
+        loss = value_loss(predicted, targets)
+        self.value_optimizer.step(loss, rate_scale=rate_scale)
+        return {"value_loss": loss, "slope_error": self.slope_error.clone()}
 
     def _starts(self, batch: Batch) -> Tensor:
         """Logged states and then carried ones, repeated until each elite has as many."""
@@ -200,8 +246,9 @@ class SVG(Algorithm):
     def _roll_out(self, observations: Tensor, noise: Tensor) -> list[Tensor]:
         """Observations, actions, applied actions, next observations and chances of a terminal, steps side by side."""
         model, steps = self._model, []
-        for residuals in model.residuals_at(self._padded(noise)).unbind(1):
-            actions = self.actor(observations)
+        for depth, residuals in enumerate(model.residuals_at(self._padded(noise)).unbind(1)):
+            taught = depth < self._params.taught_share * self._params.horizon
+            actions = (self.actor if taught else self._fixed_actor)(observations)
             applied = model.frames.applied(observations, actions)
             readings, ending = map(self._by_member, model.expect(self._by_model(model.features(observations, applied))))
             following = model.frames.following(observations, applied, model.held(readings + residuals))

@@ -45,7 +45,24 @@ def _commands(root: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParse
         return parser
 
     out = "where results go; the same command with the same folder resumes (default: under runs/)"
-    run = "a run's folder, or a sweep's for its best run"
+    run = "a run's folder, or a sweep's for its best run or recommended policy"
+
+    parser = command("auto", "verdicts.auto", "From a log to a verdict: train, judge, and write the report.", keys=True)
+    parser.add_argument("dataset", nargs="?", metavar="DATASET", help="a path, or a Minari id")
+    efforts = "how many seeds and updates, and how wide the networks (default: normal)"
+    parser.add_argument("--effort", choices=["quick", "normal", "thorough"], default="normal", help=efforts)
+    parser.add_argument("--config", metavar="FILE", help="settings in JSON5 or YAML")
+    parser.add_argument("--out", metavar="DIR", help=out)
+
+    parser = command("judge", "verdicts.judge", "Weigh every trained seed against the logged controller.", keys=True)
+    parser.add_argument(
+        "folders", nargs="+", metavar="DIR", help="sweeps or runs on one log; the first gets the verdict"
+    )
+
+    parser = command("pilot", "verdicts.pilot", "Plan and read a few real episodes of the shortlist.", keys=True)
+    parser.add_argument("folder", metavar="DIR", help="a folder with a verdict")
+    parser.add_argument("--results", metavar="TABLE", help="the episodes so far: policy, return and, with costs, cost")
+    parser.add_argument("--episodes", type=_count, metavar="N", help="the most episodes in all (default: 60)")
 
     parser = command("train", "training.train", "Train one run, with any number of seeds, without Ray.", keys=True)
     parser.add_argument("algorithm", nargs="?", metavar="ALGORITHM", help="one of `rlx list`")

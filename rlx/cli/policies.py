@@ -21,7 +21,7 @@ from rlx.export import exporting, predicting, prediction_files
 from rlx.export.agreement import PROBES
 from rlx.report.cautions import MEANING
 from rlx.runs.run_folder import RunFolder
-from rlx.runs.sweep_folder import find_run
+from rlx.runs.sweep_folder import find_policy
 from rlx.saved import collecting
 from rlx.saved.policies import load_policy
 
@@ -58,23 +58,22 @@ def _estimates_text(result: dict[str, Any]) -> str:
 
 
 def collect(arguments: argparse.Namespace) -> Outcome:
-    run = None if arguments.policy == "random" else find_run(arguments.policy)
-    options = {
-        name: getattr(arguments, name) for name in ("episodes", "steps", "experience", "seed", "policy_seed", "step")
-    }
+    run, seed = (None, None) if arguments.policy == "random" else find_policy(arguments.policy, arguments.policy_seed)
+    options = {name: getattr(arguments, name) for name in ("episodes", "steps", "experience", "seed", "step")}
+    options["policy_seed"] = seed
     result = collecting.collect(arguments.env, arguments.out, run, imports=Text(arguments.imports or "[]"), **options)
     return Outcome(
         result, f"{result['episodes']:,} episodes, {result['transitions']:,} transitions, in {result['path']}"
     )
 
 
-def _policy(run: RunFolder, arguments: argparse.Namespace) -> TrainedPolicy:
-    return load_policy(run, arguments.seed, arguments.step, Text(arguments.imports or "[]"))
+def _policy(arguments: argparse.Namespace) -> tuple[RunFolder, TrainedPolicy]:
+    run, seed = find_policy(arguments.run, arguments.seed)
+    return run, load_policy(run, seed, arguments.step, Text(arguments.imports or "[]"))
 
 
 def export(arguments: argparse.Namespace) -> Outcome:
-    run = find_run(arguments.run)
-    policy = _policy(run, arguments)
+    run, policy = _policy(arguments)
     result = exporting.export(run, policy, arguments.format, arguments.out)
     for warning in result["warnings"]:
         log.warning(warning)
@@ -96,8 +95,7 @@ def predict(arguments: argparse.Namespace) -> Outcome:
     path = None if arguments.out is None else new_path(arguments.out)
     if path and path.suffix.lower() != ".csv":
         raise UserError(f"The actions are written as CSV, so --out must end in .csv, and {arguments.out} does not.")
-    run = find_run(arguments.run)
-    policy = _policy(run, arguments)
+    run, policy = _policy(arguments)
     trained_with = build_config(base=run.record.config).data
     facts = {"run_dir": run.folder.location, "seed": policy.seed, "path": str(path) if path else None}
     try:

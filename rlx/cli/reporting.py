@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import PurePath
+from typing import Any
 
 from rlx.cli.outcome import Outcome, overrides
 from rlx.cli.text import mlflow_lines, wrapped
@@ -11,8 +12,12 @@ from rlx.core.wording import counted
 from rlx.report.conclusion import conclusion
 from rlx.report.findings import examine
 from rlx.report.sweep_page import sweep_page
-from rlx.runs.sweep_folder import SweepFolder
+from rlx.report.verdict_page import verdict_page, verdict_section
+from rlx.runs.run_folder import RunFolder
+from rlx.runs.sweep_folder import SweepFolder, find_run
+from rlx.runs.verdict import METRIC, read_verdict
 from rlx.tracking.tracker import sync_folder
+from rlx.verdicts.telling import headline, verdict_json
 
 
 def report(arguments: argparse.Namespace) -> Outcome:
@@ -23,14 +28,23 @@ def report(arguments: argparse.Namespace) -> Outcome:
         if PurePath(name).suffix.lower() not in (".html", ".htm"):
             raise UserError(f"The page's name must end in .html, and {arguments.out} does not.")
         target = open_folder(parent or slash or ".")
-    findings = examine(folder, overrides(arguments))
-    target.write(name, sweep_page(findings).encode(errors="replace"))
-
-    path = f"{target.location.rstrip('/')}/{name}"
-    conclusions = [f"{s.label}: {' '.join(conclusion(s, findings.sweep.metric))}" for s in findings.standings]
-    return Outcome(
-        {"path": path, **findings.to_json()}, "\n\n".join([*map(wrapped, conclusions), f"The page is {path}"])
-    )
+    verdict, home, path = read_verdict(folder), SweepFolder(folder), f"{target.location.rstrip('/')}/{name}"
+    facts: dict[str, Any] = {"path": path, "verdict": verdict and verdict_json(verdict, folder), "datasets": []}
+    texts = [" ".join([headline(verdict), *verdict.reasons])] if verdict else []
+    unranked = home.record.spec["metric"] == METRIC if home.exists() else not RunFolder(folder).record_file.exists()
+    if unranked and verdict:
+        if arguments.keys:
+            raise UserError(f"The report of {folder} is its verdict, and takes no keys. Give them to `rlx judge`.")
+        page = verdict_page(folder, verdict)
+    else:
+        if unranked:
+            find_run(folder)  # an unjudged sweep is refused with its remedy
+        findings = examine(folder, overrides(arguments))
+        page = sweep_page(findings, verdict_section(folder, verdict) if verdict else None)
+        texts += [f"{s.label}: {' '.join(conclusion(s, findings.sweep.metric))}" for s in findings.standings]
+        facts |= findings.to_json()
+    target.write(name, page.encode(errors="replace"))
+    return Outcome(facts, "\n\n".join([*map(wrapped, texts), f"The page is {path}"]))
 
 
 def sync(arguments: argparse.Namespace) -> Outcome:

@@ -16,7 +16,7 @@ from rlx.runs.results import Run
 from rlx.saved.collecting import collect
 from rlx.tune.dry_run import dry_run
 from rlx.tune.opening import default_folder
-from rlx.tune.sweeping import run_sweep
+from rlx.tune.sweeping import complaint, run_sweep
 
 
 def train(arguments: argparse.Namespace) -> Outcome:
@@ -61,14 +61,8 @@ def _sweep(spec: SweepSpec, out: str) -> Outcome:
         result = run_sweep(spec, out)
     except Interrupted as stop:
         return Outcome(stop.result.to_json(), sweep_text(stop.result), 130, str(stop))
-    complaint = None
-    if failed := [run.id for run in result.runs if run.status == "failed"]:
-        complaint = f"{len(failed)} of {len(result.runs)} runs failed. The same command tries them again."
-    elif not all(run.ended for run in result.runs):
-        complaint = "Some runs did not come to their end. The same command resumes them."
-    elif all(run.status == "diverged" for run in result.runs):
-        complaint = "Every run diverged."
-    return Outcome(result.to_json(), sweep_text(result), 1 if complaint else 0, complaint)
+    trouble = complaint(result)
+    return Outcome(result.to_json(), sweep_text(result), 1 if trouble else 0, trouble)
 
 
 def demo(arguments: argparse.Namespace) -> Outcome:

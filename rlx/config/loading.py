@@ -18,7 +18,7 @@ from rlx.core import credentials
 from rlx.core.errors import ConfigError, suggest
 
 MAX_MEMBERS = 1024
-_BLOCK = re.compile(r"model\.(?P<name>\w+)\.(hyper_params\.(?P<key>.+)|(?P<schedule>train_schedule))")
+_BLOCK = re.compile(r"model\.(?P<name>\w+)\.(hyper_params\.(?P<key>.+)|train_schedule|(?P<train>train\.\w+))")
 log = logging.getLogger("rlx")
 
 
@@ -103,8 +103,12 @@ def applies_to(key: str, algorithm: str) -> bool:
 def plain_key(key: str) -> str:
     """A key's own name, if it was written in an algorithm's block, or as D2C spells it."""
     block = _BLOCK.fullmatch(key)
-    key = (f"hp.{block['key']}" if block["key"] else "model.train_schedule") if block else key
+    key = _key_in(block) if block else key
     return d2c_keys.RENAMED.get(key, key)
+
+
+def _key_in(block: re.Match[str]) -> str:
+    return block["train"] or (f"hp.{block['key']}" if block["key"] else "model.train_schedule")
 
 
 def _read(entries: Iterable[tuple[str, Any]], form: type[Algorithm]) -> dict[str, Any]:
@@ -115,13 +119,12 @@ def _read(entries: Iterable[tuple[str, Any]], form: type[Algorithm]) -> dict[str
     for typed, value in entries:
         key, owner = typed, algorithm
         if block := _BLOCK.fullmatch(typed):
-            key, owner = f"hp.{block['key']}", block["name"]
+            key, owner = _key_in(block), block["name"]
             if owner not in registry.names():
                 registry.refuse_absent(owner)
                 raise ConfigError(
                     f"Unknown key {typed}: no algorithm is named {owner}. {suggest(owner, registry.names())}"
                 )
-            key = "model.train_schedule" if block["schedule"] else key
         hints = _form_hints(form) if owner == algorithm else _hints(owner)
         if key in d2c_keys.UNUSED:
             unused |= {typed: value} if parsed(value) is not None else {}

@@ -79,9 +79,11 @@ _SCHEDULERS = {"asha": Asha, "pbt": Pbt}
 _TREE = ("imports", "model", "hp", "data", "env", "train", "eval", "online", "tracking", "interface")
 
 
-def read_sweep(path: str | os.PathLike[str], overrides: Mapping[str, Any]) -> SweepSpec:
+def read_sweep(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Mapping[str, Any]) -> SweepSpec:
     """An override is a key of the sweep file, or else of the config tree, which it also takes out of the space."""
-    content = {"name": Path(path).stem, **read_file(path)}
+    content = (
+        {"name": "sweep", **source} if isinstance(source, Mapping) else {"name": Path(source).stem, **read_file(source)}
+    )
     config = dict(dotted(_mapping("config", content.pop("config", None))))
     space = read_space(_mapping("space", content.pop("space", None)))
     settings = dict(dotted(content))

@@ -100,6 +100,12 @@ class Dataset:
         return None if self.costs is None else float(self.costs.mean(dtype=np.float64))
 
     @functools.cached_property
+    def usual_cost(self) -> float:
+        """The mean size of a cost, among the steps that have one."""
+        costly = () if self.costs is None else self.costs[self.costs != 0]
+        return float(np.abs(costly).mean(dtype=np.float64)) if len(costly) else 1.0
+
+    @functools.cached_property
     def reward_range(self) -> tuple[float, float]:
         return (0.0, 0.0) if self.rewards is None else (float(self.rewards.min()), float(self.rewards.max()))
 

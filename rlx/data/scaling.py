@@ -46,8 +46,7 @@ def fit_units(dataset: Dataset, settings: DataSettings, env_bounds: Limits | Non
 
 def with_costs(units: Units, dataset: Dataset) -> Units:
     """Costs belong to the data, also where the units are an earlier run's."""
-    costs, info = dataset.costs, dataset.info
-    usual = float(np.abs(costs[costs != 0]).mean(dtype=np.float64)) if costs is not None and costs.any() else 1.0
+    usual, info = dataset.usual_cost, dataset.info
     return dataclasses.replace(
         units, cost_rate=dataset.cost_rate, usual_cost=usual, limits=info.limits, cost_sources=info.cost_sources
     )

@@ -7,7 +7,7 @@ import numpy as np
 from rlx.data.dataset import Dataset
 from rlx.evaluation.regression import action_columns, sample_rows, unexplained
 
-ENOUGH = 0.015
+ENOUGH = 0.02
 """Below this share, what an action does cannot be told from what made the controller take it."""
 _FEWEST_ROWS = 200
 

@@ -48,6 +48,11 @@ class Inputs:
         ]
         self._source, self._functions = None if is_path else dataset, given
 
+    @property
+    def has_data(self) -> bool:
+        """Whether a dataset was given that `data.path` cannot name."""
+        return self._source is not None
+
     def open(self, config: Config) -> Dataset:
         if not isinstance(self._source, Dataset):
             return open_dataset(config.data, source=self._source, functions=self._functions)

@@ -36,10 +36,15 @@ class Adam(Stateful):
         squares = {f"square{index}": square for index, square in enumerate(self._squares)}
         return {"steps": self._steps, **means, **squares}
 
-    def step(self, loss: Tensor, *, rate_scale: Tensor | None = None, retain_graph: bool = False) -> None:
-        """Descend `loss`, of shape [member]. `rate_scale` multiplies the learning rate for this step."""
+    def step(
+        self, loss: Tensor, *, rate_scale: Tensor | None = None, retain_graph: bool = False, also: Sequence[Tensor] = ()
+    ) -> list[Tensor]:
+        """Descend `loss`, of shape [member]. `rate_scale` multiplies the learning rate for this step.
+
+        The result is the loss's gradient for each tensor in `also`, from the same backward pass.
+        """
         # A sum, since a mean would make each member's gradient depend on how many there are.
-        pieces = iter(torch.autograd.grad(loss.sum(), self._leaves, retain_graph=retain_graph))
+        pieces = iter(torch.autograd.grad(loss.sum(), [*self._leaves, *also], retain_graph=retain_graph))
         for network, gradient, change in zip(self.networks, self._gradients, self._changes, strict=True):
             torch.cat([next(pieces).flatten(1) for _ in network.parts], dim=1, out=gradient.flatten(0, 1))
             if self._weight_decay is not None and network.decays:
@@ -61,6 +66,7 @@ class Adam(Stateful):
         rate = self._learning_rate if rate_scale is None else self._learning_rate * rate_scale
         for network, change in zip(self.networks, self._changes, strict=True):
             network.flat.addcmul_(change, rate)
+        return list(pieces)
 
 
 def cosine_decay(steps: int | None, total_steps: int) -> Callable[[Tensor], Tensor]:

@@ -4,7 +4,7 @@ import base64
 import contextlib
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jinja2
@@ -12,6 +12,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from rlx.core.wording import number
+from rlx.evaluation.statistics import Estimate
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("rlx.report"), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
@@ -60,3 +61,10 @@ class Chart:
             yield figure.subplots()
             figure.savefig(image, format="svg", metadata={"Date": None})
         self.uri = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+
+
+def placer(estimates: Sequence[Estimate | None], points: list[float]) -> Callable[[float], float]:
+    """Turns a value into a percentage of the width that a table's bars share."""
+    values = [*points, *(value for e in estimates if e for value in (e.value, *(e.interval or ())))]
+    low, high = min(values, default=0), max(values, default=0)
+    return lambda value: round(100 * (value - low) / (high - low), 1) if high > low else 50

@@ -1,15 +1,14 @@
 """The page that `rlx report` writes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from typing import Any
 
-from rlx.evaluation.statistics import Estimate, bootstrap_mean
+from rlx.evaluation.statistics import bootstrap_mean
 from rlx.report.cautions import LIMITS
 from rlx.report.conclusion import conclusion, settings_text
 from rlx.report.continual import continual
 from rlx.report.findings import Findings
-from rlx.report.pages import COLOURS, render
+from rlx.report.pages import COLOURS, placer, render
 from rlx.report.run_charts import band, curves_chart, effect_chart
 from rlx.runs import summaries
 from rlx.runs.curves import seed_curves
@@ -20,7 +19,8 @@ _MAX_CURVES = 6
 _FEW_SEEDS = 5
 
 
-def sweep_page(findings: Findings) -> str:
+def sweep_page(findings: Findings, judged: dict[str, Any] | None = None) -> str:
+    """`judged` is the section on the folder's verdict, if it has one."""
     sweep, across = findings.sweep, findings.across
     labels = {standing.dataset: standing.label for standing in findings.standings}
     # A scheduler may stop hundreds of runs, which must not bury the few that broke.
@@ -29,6 +29,7 @@ def sweep_page(findings: Findings) -> str:
         "sweep.html",
         title=sweep.name,
         sweep=sweep,
+        judged=judged,
         active=findings.active,
         counts=Counter(run.status for run in sweep.runs),
         episodes=findings.episodes,
@@ -38,7 +39,7 @@ def sweep_page(findings: Findings) -> str:
         limits=LIMITS,
         sections=[_section(findings, standing) for standing in findings.standings],
         across=across,
-        across_place=_placer([setting.estimate for setting in across.settings] if across else [], []),
+        across_place=placer([setting.estimate for setting in across.settings] if across else [], []),
         troubles=[(run, labels[run.dataset], reasons) for run in broken_first if (reasons := _reasons(run))],
         settings_text=settings_text,
         params_text=params_text,
@@ -65,7 +66,7 @@ def _section(findings: Findings, standing: Standing) -> dict[str, Any]:
         "support": support if any(found for _, found in support) else [],
         "phases": list(summaries.phases(runs).items()),
         "ranking": list(zip(range(1, len(runs) + 1), runs, estimates, scores, strict=True)),
-        "place": _placer(estimates, [score for by_seed in scores for score in by_seed]),
+        "place": placer(estimates, [score for by_seed in scores for score in by_seed]),
         "few_seeds": any(1 < len(by_seed) < _FEW_SEEDS for by_seed in scores),
         "effects": {key: uri for key, uri in effects.items() if uri},
         **_curves(findings, standing),
@@ -101,13 +102,6 @@ def _curves(findings: Findings, standing: Standing) -> dict[str, Any]:
         "leader": shown[0] if shown else None,
         "losses": losses,
     }
-
-
-def _placer(estimates: list[Estimate | None], points: list[float]) -> Callable[[float], float]:
-    """Turns a value into a percentage of the width that a table's bars share."""
-    values = [*points, *(value for e in estimates if e for value in (e.value, *(e.interval or ())))]
-    low, high = min(values, default=0), max(values, default=0)
-    return lambda value: round(100 * (value - low) / (high - low), 1) if high > low else 50
 
 
 def _reasons(run: Run) -> list[tuple[str, list[int]]]:

@@ -98,7 +98,8 @@ class Sweep:
 
     @property
     def by_estimate(self) -> bool:
-        return self.metric.startswith(ESTIMATES)
+        """Whether the metric can choose no run, so that only the judge can."""
+        return self.metric.startswith((*ESTIMATES, "verdict"))
 
     @property
     def top_by_dataset(self) -> dict[str, Run]:

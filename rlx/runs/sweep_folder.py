@@ -12,8 +12,10 @@ from rlx.core.errors import Damaged, UserError
 from rlx.core.records import RecordFile, parse
 from rlx.core.storage import Folder, open_folder
 from rlx.runs.checkpoints import MANIFEST
+from rlx.runs.decision import decided
 from rlx.runs.results import RETURN, Run, Sweep, ranked
 from rlx.runs.run_folder import RunFolder
+from rlx.runs.verdict import METRIC, read_verdict
 
 FORMAT = 1
 RECORD = "sweep.json"
@@ -189,6 +191,14 @@ def find_run(location: Any, *, or_top_estimate: bool = False) -> RunFolder:
         return RunFolder(folder)
     sweep = sweep_folder.result()
     top = list(sweep.top_by_dataset.values())
+    if verdict := read_verdict(folder):
+        try:
+            return decided(folder, verdict).verified(folder)
+        except UserError:
+            if not (or_top_estimate and top):
+                raise
+    elif sweep.metric == METRIC:
+        raise UserError(f"{folder} has no verdict yet. Repeat the command that began it, or run `rlx judge {folder}`.")
     if sweep.doubt:
         raise UserError(f"{folder} stands for no run now. {sweep.doubt} Or name one of the runs in {folder}/runs.")
     if not top:
@@ -196,7 +206,7 @@ def find_run(location: Any, *, or_top_estimate: bool = False) -> RunFolder:
     if sweep.by_estimate and not or_top_estimate:
         raise UserError(
             f"{folder} is ranked by {sweep.metric}, an off-policy estimate, and the top estimate can be far worse than "
-            f"the logged controller. Read `rlx report {folder}`, and name the run that you choose in {folder}/runs."
+            f"the logged controller. Run `rlx judge {folder}`, or name a run in {folder}/runs."
         )
     if len({run.dataset for run in sweep.runs}) > 1:
         choices = ", ".join(run.run_dir for run in top)
@@ -204,6 +214,18 @@ def find_run(location: Any, *, or_top_estimate: bool = False) -> RunFolder:
     if sweep.by_estimate or sweep.unreadable or not all(run.ended for run in sweep.runs):
         log.warning(f"Using {top[0].id}, which has the top {sweep.metric} among the finished runs in {folder}.")
     return sweep_folder.run(top[0].id)
+
+
+def find_policy(location: Any, seed: int | None) -> tuple[RunFolder, int | None]:
+    """The run and the seed to act with. A verdict chooses both, unless a run's own folder is named with a seed."""
+    folder = open_folder(location)
+    is_run = RunFolder(folder).record_file.exists()
+    if (is_run and seed is not None) or not (verdict := read_verdict(folder)):
+        return find_run(folder), seed
+    pick = decided(folder, verdict)
+    if seed not in (None, pick.seed):
+        raise UserError(f"{folder} stands for {pick.name}. For another seed, name its run's folder.")
+    return pick.verified(folder), pick.seed
 
 
 def sweep_of_one(run: RunFolder, active: bool) -> Sweep:

@@ -19,6 +19,7 @@ from rlx.runs.curves import named_curves
 from rlx.runs.results import Run, Sweep
 from rlx.runs.run_folder import FORMAT, RECORD, RunFolder
 from rlx.runs.sweep_folder import SweepFolder
+from rlx.runs.verdict import Verdict, verdict_file
 from rlx.tracking.target import Target
 
 _STATUS = {
@@ -150,13 +151,18 @@ class MlflowMirror:
         statuses = {run.status for run in sweep.runs}
         unfinished = not all(run.ended for run in sweep.runs)
         status = "RUNNING" if active else "FAILED" if "failed" in statuses else "KILLED" if unfinished else "FINISHED"
-        version = f"{status} {len(sweep.runs)} {sweep.best and sweep.best.id}"
+        verdict = verdict_file(self._folder).read(or_spare=True)
+        version = f"{status} {len(sweep.runs)} {sweep.best and sweep.best.id}" + (
+            f" {verdict.inputs}" if verdict else ""
+        )
         if self._versions[run_id] == version:
             return
         known = self._client.get_run(run_id).data.params
         fixed = {key: spec[key] for key in ("metric", "mode", "search", "scheduler", "seed") if key not in known}
         tags = {"rlx.runs": len(sweep.runs), "rlx.space": spec["space"]}
-        if sweep.best:
+        if verdict:
+            tags.update(_verdict_tags(verdict))
+        elif sweep.best:
             tags.update({"rlx.best_run": sweep.best.id, "rlx.best_score": sweep.best.score})
         self._client.log_batch(
             run_id,
@@ -172,6 +178,16 @@ class MlflowMirror:
             self._client.set_terminated(run_id, status)
         self._client.set_tag(run_id, "rlx.synced", version)
         self._versions[run_id] = version
+
+
+def _verdict_tags(verdict: Verdict) -> dict[str, Any]:
+    best = verdict.recommended and verdict.candidate(verdict.recommended)
+    return {
+        "rlx.verdict": "likely_better" if best else "keep_baseline",
+        "rlx.recommended": best.pick.name if best else "",
+        "rlx.gain": best.gain if best else "",
+        "rlx.gain_low": best.gain_low if best else "",
+    }
 
 
 def _code_tags(code: Code | None) -> list[RunTag]:

@@ -52,7 +52,7 @@ class TrainingData:
         return Transitions(self.dataset, self.units, self.device, self.split.training)
 
     def world(self, ensemble: Ensemble) -> World:
-        return World(ensemble, self.units, self._functions, standing_rule(self.problem.env))
+        return World(ensemble, self.units, self.functions, standing_rule(self.problem.env))
 
     def scorer(self, make_env: Callable[[], Any]) -> Scorer:
         """A scorer that counts costs too, if the data has any."""
@@ -75,7 +75,8 @@ class TrainingData:
             return None
 
     @functools.cached_property
-    def _functions(self) -> dict[str, StepFunction]:
+    def functions(self) -> dict[str, StepFunction]:
+        """Those of the user's that stand in for the learned reward, terminal and cost."""
         functions = {"cost_fn": self._cost_fn} if self.units.cost_sources == ("cost_fn",) and self._cost_fn else {}
         for key in ("done_fn",) if self.config.env.learned.with_reward else ("done_fn", "reward_fn"):
             if key in self.dataset.functions:

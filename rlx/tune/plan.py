@@ -20,13 +20,13 @@ from rlx.config.tree import Config, ModelSettings
 from rlx.core.errors import ConfigError, UserError, suggest
 from rlx.core.records import digest
 from rlx.data.dataset import Dataset
-from rlx.data.ingest.loading import open_dataset
 from rlx.evaluation.settings import Method
 from rlx.jobs.data_checks import announce_data
 from rlx.jobs.job import Job
-from rlx.jobs.resolving import check_job, job_class, resolve
+from rlx.jobs.resolving import Inputs, check_job, job_class, resolve
 from rlx.runs.problem import Problem
 from rlx.runs.sweep_folder import SweepFolder
+from rlx.runs.verdict import METRIC
 from rlx.training.estimating import discounts
 from rlx.training.phase_plan import PhasePlan
 
@@ -56,8 +56,9 @@ class PlannedRun:
 class Planner:
     """Turns settings into runs. Runs on the same data share the work of checking it."""
 
-    def __init__(self, spec: SweepSpec) -> None:
-        self.spec = spec
+    def __init__(self, spec: SweepSpec, inputs: Inputs | None = None) -> None:
+        """`inputs` has the arrays and the functions that a caller gave from Python."""
+        self.spec, self._inputs = spec, inputs or Inputs(None, None, None)
         self.algorithm = str(spec.config.get("model.model_name", ModelSettings.model_name))
         self._datasets: dict[str, Dataset] = {}
         self._checked: dict[str, Job] = {}
@@ -125,7 +126,7 @@ class Planner:
                     f"A run of this sweep has {key}={value}, which is no longer in its space. "
                     "Put it back, or choose another --out."
                 )
-        config, _ = resolve([self.spec.config, params], self.dataset)
+        config, _ = resolve([self.spec.config, params], self.dataset, has_data=self._inputs.has_data)
         methods = (*config.eval.ope.methods, *([self.ranking_method] if self.ranking_method else []))
         return config.replace({"eval.ope.methods": tuple(dict.fromkeys(methods))})
 
@@ -150,18 +151,18 @@ class Planner:
 
     def dataset(self, config: Config) -> Dataset:
         if (key := digest(config.data)) not in self._datasets:
-            self._datasets[key] = open_dataset(config.data)
+            self._datasets[key] = self._inputs.open(config)
         return self._datasets[key]
 
     def _job(self, config: Config) -> Job:
         sections = job_class(config).checked_sections(config)
         key = digest({name: value for name, value in config.flat().items() if name.startswith(sections)})
         if key not in self._checked:
-            job = check_job(config, self.dataset(config) if config.data.path else None)
+            job = check_job(config, self.dataset(config) if config.data.path or self._inputs.has_data else None)
             if all(known.problem.fingerprint != job.problem.fingerprint for known in self._checked.values()):
                 announce_data(config, job.problem)
             metrics_key = digest([config.model, config.data, config.env, config.eval, config.online])
-            if metrics_key not in self._metrics_checked:
+            if metrics_key not in self._metrics_checked and self.spec.metric != METRIC:
                 self._check_metric(job)
                 self._metrics_checked.add(metrics_key)
             self._checked[key] = job
@@ -225,6 +226,8 @@ def _check_search(planner: Planner, runs: list[PlannedRun]) -> None:
         raise ConfigError("train.device asks for a GPU, but resources.gpu is 0. Reserve one, or a fraction of one.")
     if any(run.config.train.cuda_graphs for run in runs) and not spec.resources.gpu:
         raise ConfigError("train.cuda_graphs needs a GPU, but resources.gpu is 0.")
+    if spec.metric == METRIC and (spec.scheduler or spec.search == "optuna"):
+        raise ConfigError("ASHA, PBT and Optuna steer by a number, and the metric verdict has none.")
     if spec.search == "optuna":
         if importlib.util.find_spec("optuna") is None:
             raise ConfigError(

@@ -10,6 +10,7 @@ from rlx.core.imports import code_scope
 from rlx.core.interrupts import Interrupted, interruptible
 from rlx.core.memory import explained_memory_errors
 from rlx.core.wording import counted
+from rlx.jobs.resolving import Inputs
 from rlx.runs.destination import out_folder
 from rlx.runs.results import Sweep
 from rlx.runs.sweep_folder import SweepFolder
@@ -30,9 +31,9 @@ log = logging.getLogger("rlx")
 
 @code_scope()
 @explained_memory_errors()
-def run_sweep(spec: SweepSpec, out: str | os.PathLike[str] | None) -> Sweep:
+def run_sweep(spec: SweepSpec, out: str | os.PathLike[str] | None, inputs: Inputs | None = None) -> Sweep:
     set_environment()
-    sweep, planner = SweepFolder(out_folder(out, spec.name)), Planner(spec)
+    sweep, planner = SweepFolder(out_folder(out, spec.name)), Planner(spec, inputs)
     planned = planner.runs(sweep)
     target = choose_target(planned[0].config, sweep.folder)
     interrupted = False
@@ -74,3 +75,12 @@ def _search(sweep: SweepFolder, planner: Planner, runs: list[PlannedRun]) -> Sea
 
         return OptunaSearch(sweep, runs, planner)
     return PbtSearch(sweep, runs, planner, spec.scheduler) if isinstance(spec.scheduler, Pbt) else Search(sweep, runs)
+
+
+def complaint(sweep: Sweep) -> str | None:
+    """What kept a sweep from coming to a sound end."""
+    if failed := [run for run in sweep.runs if run.status == "failed"]:
+        return f"{len(failed)} of {len(sweep.runs)} runs failed. The same command tries them again."
+    if not all(run.ended for run in sweep.runs):
+        return "Some runs did not come to their end. The same command resumes them."
+    return "Every run diverged." if all(run.status == "diverged" for run in sweep.runs) else None

@@ -43,6 +43,7 @@ CONDITIONS = {
     "target_gap": {"hp.lagrange": True},
     "exploration_share": {"hp.exploration_share": 1, "online.budget": 40},
     "floor_at_zero": {"hp.penalty": 100},
+    "taught_share": {"hp.taught_share": 1},
     "tolerance": {"hp.tolerance": 100},
     "range_penalty": {"hp.horizon": 10},
     "uncertainty": {"hp.uncertainty": "largest_std"},

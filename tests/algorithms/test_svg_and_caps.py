@@ -113,3 +113,8 @@ def test_a_run_that_trains_on_from_svg_keeps_its_policy(log):
     answers = [rlx.load_policy(run.run_dir).act([60, 10]) for run in (first, onward)]
     assert answers[0] > 45
     np.testing.assert_allclose(*answers, atol=1e-3)
+
+
+def test_the_values_loss_and_the_trust_in_its_slope_by_hand():
+    assert_close(svg.value_loss(tensor([[[0.5, 0], [3, 0]]]), torch.zeros(1, 2, 2)), tensor([(0.125 + 2.5) / 2]))
+    assert_close(svg.slope_trust(tensor([0.05, 0.1, 0.175, 0.25, 1])), tensor([1, 1, 0.5, 0, 0]))

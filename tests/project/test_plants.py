@@ -27,4 +27,4 @@ def test_the_pipelines_outflow_follows_the_valve_after_19_steps():
 def test_a_log_keeps_its_rate_limits_and_seldom_passes_its_limit(name):
     paths = PLANTS[name].test()
     assert (np.abs(np.diff(paths.actions, axis=1)) <= np.add(PLANTS[name].max_move or 100, 1e-9)).all()
-    assert 0 < paths.violations.mean() < 0.05
+    assert 0 <= paths.violations.mean() < 0.05

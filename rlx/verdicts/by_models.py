@@ -1,0 +1,78 @@
+"""Weighing candidates with no simulator, by replays of the log in the judge's models."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import stdtrit
+
+from rlx.core.imports import code_scope
+from rlx.core.storage import Folder
+from rlx.evaluation.excitation import Excitation
+from rlx.evaluation.statistics import RISK
+from rlx.runs.verdict import Baseline, Pick
+from rlx.verdicts.candidates import Case, Entrant
+from rlx.verdicts.panel import convene
+from rlx.verdicts.pictures import path_pictures
+from rlx.verdicts.replay import Paths, Replayer
+from rlx.verdicts.vetoes import Vetoes
+from rlx.verdicts.weighing import Evidence, Gain, Weighed
+
+log = logging.getLogger("rlx")
+_SHARED_BIAS = 0.25
+"""The share of an estimated gain that is allowed for an error which all the models make alike."""
+
+
+def gain_with_bounds(differences: np.ndarray, bias: float) -> Gain:
+    """`differences` is [model, window]. Each model stands for another log, so their spread is not divided by √n."""
+    (models, windows), gain = differences.shape, float(differences.mean())
+    between = stdtrit(models - 1, 1 - RISK) * differences.mean(axis=1).std(ddof=1)
+    within = (
+        stdtrit(windows - 1, 1 - RISK) * differences.mean(axis=0).std(ddof=1) / np.sqrt(windows)
+        if windows > 1
+        else np.inf
+    )
+    margin = float(np.hypot(between, within) + bias + _SHARED_BIAS * abs(gain))
+    return Gain(gain, gain - margin, gain + margin)
+
+
+def weigh_in_models(
+    case: Case, rivals: Sequence[Entrant], baseline: Baseline, excitation: Sequence[Excitation], home: Folder
+) -> Evidence:
+    panel = convene(case, home)
+    replayer, dataset = Replayer(panel), case.dataset
+    logged, rows, steps = replayer.logged, replayer.rows, replayer.logged_steps
+    vetoes = Vetoes(dataset, logged, excitation, baseline)
+    voters = np.ones_like(panel.voters) if panel.failure else panel.voters
+    # From a window's sum to an episode's. Where episodes end, a window is one already.
+    scale = 1.0 if dataset.terminals.any() else baseline.steps / steps.sum(axis=0).mean()
+    assert dataset.rewards is not None
+    bias = scale * abs(logged.returns[voters].mean() - (dataset.rewards[rows] * steps).sum(axis=0).mean())
+
+    def weighed(entrant: Entrant, pick: Pick, paths: Paths, shadow: np.ndarray) -> Weighed:
+        if not (np.isfinite(paths.actions).all() and np.isfinite(paths.returns).all()):
+            return Weighed.broken(entrant, pick)
+        cost_rate = None
+        if baseline.cost_rate is not None:
+            own, theirs = (float(each.mean(each.costs)[voters].mean()) for each in (paths, logged))
+            # The windows may hold more or fewer of the log's costs than their share.
+            cost_rate = own + max(baseline.cost_rate - theirs, 0) * min(own / theirs if theirs > 0 else own > 0, 1)
+        gain = gain_with_bounds(scale * (paths.returns - logged.returns)[voters], bias) if not panel.failure else None
+        return Weighed(
+            pick=pick,
+            entrant=entrant,
+            gain=gain,
+            cost_rate=cost_rate,
+            vetoes=tuple(vetoes.against(paths, shadow, voters, cost_rate)),
+            doubt=panel.failure,
+            paths=path_pictures(dataset, paths, logged, panel.outside, int(voters.argmax())),
+        )
+
+    found = []
+    for entrant in rivals:
+        log.info(f"Replaying {rows.shape[1]} stretches of the log with {entrant.run.id}.")
+        with code_scope():
+            stack, members = entrant.stack(case), len(entrant.picks)
+            each = zip(entrant.picks, replayer.replay(stack, members), replayer.shadow(stack, members), strict=True)
+        found += [weighed(entrant, *parts) for parts in each]
+    return Evidence("models", found, panel.checks, panel.failure)
