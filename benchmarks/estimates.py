@@ -4,7 +4,7 @@
     python benchmarks/estimates.py HalfCheetah-v5 DATA.hdf5
 
 A tenth of the episodes of --mix joins the data. The policies have 2×64 networks. Both estimates use all the
-data and their defaults. The dynamics get up to 100,000 updates, as they do for a run of the default length. The
+data and their defaults. The dynamics get up to 100,000 updates. The
 truth is the mean discounted return of 50 episodes. Results are kept under --out, so the same command resumes.
 """
 

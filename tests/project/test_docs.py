@@ -193,7 +193,8 @@ def follow(page):
     """Run a page's blocks in order, but for synopses and for what needs Ray. Gives how many steps that was."""
     scope, steps = {}, 0
     for language, code in FENCE.findall(PAGES[page].read_text()):
-        todo = [words for words in commands(code) if is_to_run(words)] if language in SHELLS else []
+        is_shell = language in SHELLS and "rlx auto" not in code  # test_tutorial.py runs that
+        todo = [words for words in commands(code) if is_to_run(words)] if is_shell else []
         if language == "yaml":
             name = re.match(r"# (\S+\.yaml)|", code)[1]
             Path(name or "block.yaml").write_text(code)

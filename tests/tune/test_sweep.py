@@ -175,3 +175,42 @@ def test_the_example_algorithm_is_swept_with_no_change_to_rlx():
     assert [m["value"] for m in again["members"]] == pytest.approx(
         [m["return_mean"] for m in result["best"]["members"]]
     )
+
+
+WITNESS = """
+import logging, os, pathlib, time
+
+class Witness(logging.Handler):
+    def emit(self, record):
+        if ": training " in record.getMessage():
+            notes, deadline = pathlib.Path(os.environ["PHASE_NOTES"]), time.monotonic() + 600
+            with notes.open("a") as file:
+                print(record.getMessage().split()[1].rstrip(":"), os.getpid(), file=file)
+            while len(notes.read_text().splitlines()) < 2:
+                assert time.monotonic() < deadline, "no other trial began a phase"
+                time.sleep(0.05)
+
+if "PHASE_NOTES" in os.environ:
+    logging.getLogger("rlx").addHandler(Witness())
+    logging.getLogger("rlx").setLevel(logging.INFO)
+"""
+"""Notes which process trains each phase. None goes on until a second has begun, so they must overlap."""
+
+
+@pytest.mark.slow
+def test_trials_share_the_phases_out_and_a_sweep_of_estimates_stands_for_no_run(pendulum):
+    Path("witness.py").write_text(WITNESS)
+    config = {
+        **SMALL_PHASES,
+        "data.path": pendulum,
+        "model.train_schedule": ["vae_s", "agent"],
+        "imports": ["witness.py"],
+    }
+    space = {"model.model_name": {"grid": ["bc", "td3_bc"]}}
+    file = write_sweep("sweep.yaml", config, space=space, metric="eval/mb_ope", resources={"cpu": 0.5})
+    watched = {**os.environ, "PHASE_NOTES": str(Path("notes").absolute()), "RLX_CACHE": str(Path("cache").absolute())}
+    result = shell("sweep", file, "--out=out", "--json", env=watched).json
+    names, processes = zip(*map(str.split, Path("notes").read_text().splitlines()), strict=True)
+    assert (sorted(names), len(set(processes))) == (["d_ope", "vae_s"], 2)
+    assert ([run["status"] for run in result["runs"]], result["best"]) == (["finished"] * 2, None)
+    assert "Run `rlx judge" in refused("export", "out", "--format=onnx", "--out=policy.onnx")

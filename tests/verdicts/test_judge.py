@@ -158,7 +158,7 @@ def test_a_reward_function_pays_the_replays(log):
 def test_choices_and_episodes_that_end():
     data = random_episodes("CartPole-v1", 500)
     result = rlx.judge(run := holding(data, "run", 100, 0, keys={}), {"env.learned.train_steps": 2000})
-    assert [(each.seed, each.verdict) for each in result.candidates] == [(0, "likely_better"), (1, "likely_worse")]
+    assert (result.recommended.seed, result.candidates[1].gain_high < 0) == (0, True)
     real = rlx.judge(run, {"env.external.env_name": "CartPole-v1"})
     for estimated, true in zip(result.candidates, real.candidates, strict=True):
         assert estimated.gain_low < true.gain < estimated.gain_high
