@@ -55,7 +55,7 @@ class DynamicsPhase(Phase):
     title = "the dynamics"
     Model = Ensemble
     model: Ensemble
-    measures = tuple(map(drift.drift_name, drift.HORIZONS))
+    measures = (*map(drift.drift_name, drift.HORIZONS), drift.DRIFT)
 
     def __init__(self, model: Ensemble, settings: LearnedEnvSettings, members: Members, total_steps: int) -> None:
         self.model, self.resamples, self.held_out = model, model.models, settings.held_out

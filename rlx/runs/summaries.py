@@ -46,13 +46,16 @@ class PhaseFit:
     held_out_error: float
     errors_after: tuple[tuple[int, float], ...] = ()
     """For dynamics: numbers of held-out steps, each with the error as a share of that of predicting no change."""
+    drift: float = 0.0
+    """For dynamics: the least of those shares over many steps, without what the plant's own noise adds."""
 
     @classmethod
     def of(cls, name: str, metrics: Mapping[str, Any]) -> "PhaseFit":
         """From metrics whose keys start with the phase's name."""
         prefix = f"{name}/error_after_"
         after = sorted((int(key.removeprefix(prefix)), v) for key, v in metrics.items() if key.startswith(prefix))
-        return cls(name, round(metrics[f"{name}/steps"]), metrics[f"{name}/held_out_error"], tuple(after))
+        steps, error = round(metrics[f"{name}/steps"]), metrics[f"{name}/held_out_error"]
+        return cls(name, steps, error, tuple(after), metrics.get(f"{name}/drift") or 0.0)
 
     @property
     def text(self) -> str:
@@ -61,9 +64,7 @@ class PhaseFit:
 
     @property
     def poor(self) -> bool:
-        """Sensor noise alone can make one step's error large, so the longer horizons decide."""
-        errors = [error for _, error in self.errors_after]
-        return bool(errors) and min(errors[1:] or errors) > _POOR_DYNAMICS
+        return self.drift > _POOR_DYNAMICS
 
     @property
     def doubt(self) -> str:

@@ -2,12 +2,17 @@
 
 import numpy as np
 
+from rlx.data.batches.transitions import Transitions
 from rlx.data.dataset import Dataset
+from rlx.dynamics.drift import Stretches
+from rlx.dynamics.ensemble import Ensemble
 from rlx.evaluation.regression import action_columns, sample_rows, unexplained
 
 _AHEAD, _FEWEST_ROWS, _MAX_COLUMNS = 10, 1000, 64
 _NEGLIGIBLE = 0.004
 """The share of a change's variance that the actions and the readings which they move may explain."""
+_MOST_EFFECT = 0.25
+"""How far other actions may move a reading in the models, as a share of the models' own error in that reading."""
 
 
 def outside_columns(dataset: Dataset, limited: list[int], history: int) -> np.ndarray:
@@ -31,3 +36,12 @@ def outside_columns(dataset: Dataset, limited: list[int], history: int) -> np.nd
             break
         outside &= ~moved
     return outside
+
+
+def unmoved_in(ensemble: Ensemble, held_out: Transitions) -> np.ndarray:
+    """A bool for each reading. The models see effects that a linear fit misses, such as a torque's on a cosine."""
+    if not (stretches := Stretches(ensemble, held_out, _AHEAD)):
+        return np.zeros(held_out.dataset.spaces.observation_size, dtype=bool)
+    errors = stretches.errors()
+    allowed = _MOST_EFFECT * errors.missed.mean(dim=0) + 1e-3 * errors.still + 1e-4
+    return (stretches.effects() <= allowed).cpu().numpy()

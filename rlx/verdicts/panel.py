@@ -19,14 +19,14 @@ from rlx.data.ingest.functions import StepFunction
 from rlx.data.scaling import fit_units, with_costs
 from rlx.data.selection import Split, share_of
 from rlx.data.settings import DataSettings
-from rlx.dynamics.drift import replay_errors
+from rlx.dynamics.drift import Stretches
 from rlx.dynamics.ensemble import Ensemble
 from rlx.training.data import TrainingData
 from rlx.training.phase_plan import PhasePlan
 from rlx.training.phase_store import PhaseStore
 from rlx.verdicts.candidates import Case
 from rlx.verdicts.memory import choose_memory
-from rlx.verdicts.outside import outside_columns
+from rlx.verdicts.outside import outside_columns, unmoved_in
 
 log = logging.getLogger("rlx")
 FEWEST_TRANSITIONS, FEWEST_VOTERS = 2000, 3
@@ -92,7 +92,10 @@ def convene(case: Case, home: Folder) -> Panel:
     except UserError as error:
         log.warning(f"The judge uses the learned rewards and terminals. {error}")
     outside = outside_columns(dataset, [limit.column for limit in units.limits], memory.history)
-    tests = _tests(ensemble, Transitions(dataset, units, device, data.split.held_out), outside, functions)
+    held_out = Transitions(dataset, units, device, data.split.held_out)
+    if outside.any():
+        outside &= unmoved_in(ensemble, held_out)
+    tests = _tests(ensemble, held_out, outside, functions)
     passed = [(errors <= most).cpu().numpy() for _, errors, most in tests]
     voters = np.all(passed, axis=0) if passed else np.ones(ensemble.models, dtype=bool)
     checks = [
@@ -125,13 +128,16 @@ def _tests(
     tests, names = [], np.array(held_out.dataset.spaces.observation_names)[~outside]
     moved = torch.from_numpy(~outside).to(ensemble.ends.device)
     for steps, most in _MOST_DRIFT.items():
-        if (found := replay_errors(ensemble, held_out, steps)) and found[1][moved].sum() > 0:
-            missed, still = found[0][:, moved], found[1][moved]
+        if (stretches := Stretches(ensemble, held_out, steps)) and (found := stretches.errors(~moved)).still[
+            moved
+        ].any():
+            missed = (found.missed - found.noise)[:, moved]
             worst = names[int(missed.mean(dim=0).argmax())]
             text = (
-                f"After {steps} steps, their error (largest in {worst}), as a share of that of predicting no change, is"
+                f"After {steps} steps, their error beyond the plant's noise (largest in {worst}), as a share of that "
+                "of predicting no change, is"
             )
-            tests.append((text, missed.sum(dim=1) / still.sum(), most))
+            tests.append((text, missed.sum(dim=1).clamp(min=0) / found.still[moved].sum(), most))
 
     rows = held_out.sample(_SAMPLE, ("observations", "applied_actions", "successors", "rewards", "terminals"))
     features = ensemble.features(rows.observations, rows.applied_actions).expand(ensemble.models, -1, -1)

@@ -15,6 +15,7 @@ from rlx.data.chunks import evenly_spaced
 from rlx.data.limits import limit_costs
 from rlx.evaluation.policies import StackPolicy
 from rlx.verdicts.panel import Panel, stretches
+from rlx.verdicts.walls import walls
 
 _LONGEST, _LONGEST_WITH_ENDS = 400, 1000
 _STEPS, _WINDOWS = 20_000, (24, 1000)
@@ -57,6 +58,9 @@ class Replayer:
         self._first_readings = dataset.observations[firsts].astype(np.float64)
         self._first_actions = dataset.actions[previous_rows(dataset, firsts)].astype(np.float64)
         self._outside = torch.from_numpy(panel.outside).to(self._starts.device)[:, None]
+        sides = walls(dataset, [limit.column for limit in self._units.limits])
+        edges = self._units.observations.scale(np.nan_to_num(sides, posinf=0, neginf=0))
+        self._walls = torch.from_numpy(np.where(np.isfinite(sides), edges, sides)).to(self._starts)[..., None]
         self._residuals, self._readings, self.logged = self._follow_log()
 
     @torch.no_grad()
@@ -120,9 +124,8 @@ class Replayer:
             applied = torch.from_numpy(units.scale_actions(actions)).to(observations.device).mT
             features = model.features(observations, applied)
             scaled, ending = model.expect(features)
-            scaled = logged.repeat(1, 1, members).where(
-                self._outside, model.held(scaled + residuals.repeat(1, 1, members))
-            )
+            scaled = model.held(scaled + residuals.repeat(1, 1, members)).clamp(*self._walls)
+            scaled = logged.repeat(1, 1, members).where(self._outside, scaled)
             following = units.observations.unscale(scaled.mT.cpu().numpy())
             named = {"past_a": previous, "s": readings, "a": actions, "next_s": following}
             rewards, costs, ended = self._pay(features, scaled, ending, named)

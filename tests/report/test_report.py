@@ -206,7 +206,7 @@ def test_a_sweep_ranked_by_an_estimate(tmp_path, ample):
     for run, (fqe, mb_ope, unsupported) in zip(runs, ((-10, -40, 0.6), (-20, -30, 0.1)), strict=True):
         for seed in (0, 1):
             first = {"step": 0, "time": 0, "phase/d/held_out_error": 0.75, "phase/d/steps": 300}
-            first |= {"phase/d/error_after_1": 0.5, "phase/d/error_after_10": 0.95}
+            first |= {"phase/d/error_after_1": 0.5, "phase/d/error_after_10": 0.95, "phase/d/drift": 0.95}
             last = {
                 "step": 40, "time": 0, FQE: fqe + seed, f"{FQE}_start_spread": 7.25, MB_OPE: mb_ope + seed,
                 f"{MB_OPE}_start_spread": 8.25, f"{MB_OPE}_model_spread": 1.25,
@@ -221,7 +221,7 @@ def test_a_sweep_ranked_by_an_estimate(tmp_path, ample):
         MB_OPE: {"value": -29.5, "error": 0.5, "start_spread": 8.25, "model_spread": 1.25},
     }
     assert [own["support"][run.id]["high"] for run in runs] == [True, False]
-    fit = {"name": "d", "steps": 300, "held_out_error": 0.75, "errors_after": [[1, 0.5], [10, 0.95]]}
+    fit = {"name": "d", "steps": 300, "held_out_error": 0.75, "errors_after": [[1, 0.5], [10, 0.95]], "drift": 0.95}
     assert own["phases"] == [{**fit, "runs": [run.id for run in runs]}]
     assert set(page.charts) == {"hp.learning_rate"}
     for words in (

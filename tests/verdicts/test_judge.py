@@ -10,12 +10,13 @@ import pytest
 
 import rlx
 from benchmarks.harness.commands import cli, flags, refused
-from benchmarks.harness.samples import random_episodes
+from benchmarks.harness.samples import SMALL, random_episodes
 from benchmarks.plants import PLANTS
 from rlx.verdicts.by_models import gain_with_bounds
 from rlx.verdicts.memory import choose_memory
 from rlx.verdicts.outside import outside_columns
 from rlx.verdicts.panel import stretches
+from rlx.verdicts.walls import walls
 from tests.support.heater import KEYS, heater_log, step
 from tests.support.judged import JUDGE, holding
 from tests.support.pages import Page
@@ -219,3 +220,59 @@ def test_the_history_covers_a_dead_time_and_disturbances_are_told_from_what_acti
     memory = choose_memory(data)
     assert history <= memory.history <= 2 * history and memory.previous_actions == (memory.history > 1)
     assert outside_columns(data, [], memory.history).tolist() == outside
+
+
+def rolled(start, move, reward, episodes=60, steps=80):
+    """A log as arrays. `move(states, random)` gives the actions and the next states."""
+    random, rows = np.random.default_rng(0), []
+    states = start(random, episodes)
+    for _ in range(steps):
+        actions, following = move(states, random)
+        rows.append((states, actions, following, reward(following)))
+        states = following
+    names = ("observations", "actions", "next_observations", "rewards")
+    arrays = {
+        name: np.concatenate(np.stack(part, axis=1)) for name, part in zip(names, zip(*rows, strict=True), strict=True)
+    }
+    return {**arrays, "timeouts": np.arange(episodes * steps) % steps == steps - 1}
+
+
+def test_a_level_that_sums_an_unlogged_noise_does_not_fail_right_models(tmp_path):
+    def move(level, random):
+        valve = (50 - 10 * level + random.normal(0, 10, level.shape)).clip(0, 100)
+        return valve, level + (valve - 50) / 40 + random.normal(0, 0.15, level.shape)
+
+    log = rolled(lambda random, count: random.normal(0, 0.4, (count, 1)), move, lambda level: -(level[:, 0] ** 2))
+    np.savez(tmp_path / "log.npz", **log)
+    run = holding(tmp_path / "log.npz", tmp_path / "run", 50, keys={"data.action_bounds": [0, 100]})
+    assert "3 of the judge's 3 models passed" in rlx.judge(run, JUDGE).checks[0]
+
+    keys = {**SMALL, **JUDGE, "model.train_schedule": ["d"], "env.learned.dynamic_module_type": "hybrid"}
+    metrics = rlx.train("bc", log, keys).members[0].metrics
+    assert metrics["phase/d/error_after_50"] > 1.5 and metrics["phase/d/drift"] < 0.3
+
+
+def test_a_reading_that_an_action_moves_only_through_a_curve_is_not_taken_from_the_log(tmp_path):
+    def move(states, random):
+        valve = random.uniform(0, 100, (len(states), 1))
+        angle = np.arctan2(states[:, 1:2], states[:, :1]) + (valve - 50) / 200
+        return valve, np.hstack([np.cos(angle), np.sin(angle), states[:, 2:] + random.normal(0, 0.1, valve.shape)])
+
+    def start(random, count):
+        angle = np.linspace(0, 2 * np.pi, count, endpoint=False)
+        return np.column_stack([np.cos(angle), np.sin(angle), random.normal(size=count)])
+
+    np.savez(tmp_path / "log.npz", **rolled(start, move, lambda states: states[:, 0], 400, 25))
+    run = holding(tmp_path / "log.npz", tmp_path / "run", 50, keys={"data.action_bounds": [0, 100]})
+    assert "No action moves observations[2] in" in rlx.judge(run, JUDGE).checks[-1]
+
+
+def test_only_an_edge_that_values_pile_up_at_is_a_wall():
+    random = np.random.default_rng(0)
+    normal, angle = random.normal(size=20_000), random.uniform(0, 2 * np.pi, 20_000)
+    columns = [normal, normal.round(), angle, normal.clip(min=-1), np.cos(angle), normal.clip(max=1)]
+    readings = np.column_stack(columns)
+    data = rlx.load_dataset({"observations": readings, "next_observations": readings, "actions": normal})
+    low, high = walls(data, limited=[5])
+    assert low == pytest.approx([-np.inf, -np.inf, -np.inf, -1, -1, -np.inf], abs=1e-4)
+    assert high == pytest.approx([np.inf, np.inf, np.inf, np.inf, 1, np.inf], abs=1e-4)
