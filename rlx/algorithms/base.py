@@ -147,6 +147,8 @@ class Algorithm(Stateful, metaclass=_CheckedWhenBuilt):
     """The type of dynamics that it needs, whatever `env.learned.dynamic_module_type` says."""
     keeps_costs: ClassVar[bool] = False
     """Whether it keeps to `data.limits` and `data.max_cost_rate`."""
+    keeps_masks: ClassVar[bool] = False
+    """Whether `act` makes only the discrete choices that a mask allows, as with `ChoiceMask`."""
     plans: ClassVar[bool] = False
     """A planner makes no updates: it searches its phases' models at each step, and may remember its last plan."""
     online_mode: ClassVar[OnlineMode | None] = None

@@ -17,6 +17,7 @@ from rlx.nets.actors import (
     bounded_log_std,
     gaussian_log_densities,
 )
+from rlx.nets.choices import ChoiceMask
 from rlx.nets.mlp import MLP
 
 
@@ -88,12 +89,12 @@ class DiscreteBCParams:
 class DiscreteBC(Algorithm):
     name = "bc"
     Params = DiscreteBCParams
-    discrete = True
+    discrete = keeps_masks = True
     batch_fields = ("observations", "actions")
     acts_with = ("actor",)
 
     def __init__(self, params: DiscreteBCParams, setup: Setup) -> None:
-        self._penalty = setup.members.values(params.logit_penalty)
+        self._penalty, self._allowed = setup.members.values(params.logit_penalty), ChoiceMask(setup.units)
         self.actor = MLP(
             setup.members, "actor", (setup.observation_size, *params.actor_hidden_sizes, setup.action_size)
         )
@@ -105,4 +106,4 @@ class DiscreteBC(Algorithm):
         return {"actor_loss": loss}
 
     def act(self, observations: Tensor) -> Tensor:
-        return best_choice(self.actor.forward(observations))
+        return best_choice(self._allowed(self.actor.forward(observations), observations))

@@ -13,6 +13,7 @@ from rlx.algorithms.registry import register
 from rlx.core.settings import NonNegative, PerMember, Positive, Range, Sizes
 from rlx.data.batches.sampling import Batch
 from rlx.nets.actors import best_choice
+from rlx.nets.choices import ChoiceMask
 from rlx.nets.mlp import MLP
 
 
@@ -43,13 +44,13 @@ def best_allowed(q: Tensor, logits: Tensor, *, threshold: Tensor) -> Tensor:
 class BCQ(Algorithm):
     name = "bcq"
     Params = BCQParams
-    discrete = True
+    discrete = keeps_masks = True
     acts_with = ("behaviour", "learner.critic")
 
     def __init__(self, params: BCQParams, setup: Setup) -> None:
         members = setup.members
         self._threshold, self._penalty = members.values(params.threshold), members.values(params.logit_penalty)
-        self.learner = DoubleQLearner(params, setup)
+        self.learner, self._allowed = DoubleQLearner(params, setup), ChoiceMask(setup.units)
         self.behaviour = MLP(
             members, "behaviour", (setup.observation_size, *params.actor_hidden_sizes, setup.action_size)
         )
@@ -63,4 +64,4 @@ class BCQ(Algorithm):
 
     def act(self, observations: Tensor) -> Tensor:
         q, logits = self.learner.critic.forward(observations), self.behaviour.forward(observations)
-        return best_allowed(q, logits, threshold=self._threshold)
+        return best_allowed(q, self._allowed(logits, observations), threshold=self._threshold)

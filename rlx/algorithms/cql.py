@@ -12,6 +12,7 @@ from rlx.core.settings import NonNegative
 from rlx.core.streams import Noise
 from rlx.data.batches.sampling import Batch
 from rlx.nets.actors import best_choice
+from rlx.nets.choices import ChoiceMask
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,12 +59,12 @@ def discrete_gap(q: Tensor, choices: Tensor) -> Tensor:
 class DiscreteCQL(Algorithm):
     name = "cql"
     Params = DiscreteCQLParams
-    discrete = True
+    discrete = keeps_masks = True
     acts_with = ("learner.critic",)
     reward_scaling = "deviation"
 
     def __init__(self, params: DiscreteCQLParams, setup: Setup) -> None:
-        self._weight = setup.members.values(params.conservative_weight)
+        self._weight, self._allowed = setup.members.values(params.conservative_weight), ChoiceMask(setup.units)
         self.learner = DoubleQLearner(params, setup)
 
     def update(self, batch: Batch) -> Metrics:
@@ -72,4 +73,4 @@ class DiscreteCQL(Algorithm):
         return {**self.learner.fit(batch, q, self.act, self._weight * gap), "gap": gap}
 
     def act(self, observations: Tensor) -> Tensor:
-        return best_choice(self.learner.critic.forward(observations))
+        return best_choice(self._allowed(self.learner.critic.forward(observations), observations))

@@ -11,6 +11,7 @@ from rlx.algorithms.registry import register
 from rlx.core.settings import PerMember, Positive, Range
 from rlx.data.batches.sampling import Batch
 from rlx.nets.actors import best_choice
+from rlx.nets.choices import ChoiceMask
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,13 +33,14 @@ class DQNParams(DoubleQParams):
 class DQN(Algorithm):
     name = "dqn"
     Params = DQNParams
-    discrete = True
+    discrete = keeps_masks = True
     acts_with = ("learner.critic",)
     online_mode, learns_offline = OnlineMode.OFF_POLICY, False
 
     def __init__(self, params: DQNParams, setup: Setup) -> None:
         self._final, self._share = (setup.members.values(v) for v in (params.final_epsilon, params.exploration_share))
         self.learner = DoubleQLearner(params, setup, squared=params.loss == "mse", anneal=params.anneal)
+        self._allowed = ChoiceMask(setup.units)
 
     def update(self, batch: Batch) -> Metrics:
         return self.learner.fit(batch, self.learner.critic.forward(batch.observations), self.act)
@@ -46,7 +48,9 @@ class DQN(Algorithm):
     def explore(self, observations: Tensor, draws: Batch) -> Tensor:
         epsilon = 1 + (self._final - 1) * (draws.progress / self._share).clamp(max=1)
         at_random = (draws.noise["chance"] + 1) / 2 < epsilon[:, None]
-        return best_choice(draws.noise["random"]).where(at_random[:, None], self.act(observations))
+        return best_choice(self._allowed(draws.noise["random"], observations)).where(
+            at_random[:, None], self.act(observations)
+        )
 
     def act(self, observations: Tensor) -> Tensor:
-        return best_choice(self.learner.critic.forward(observations))
+        return best_choice(self._allowed(self.learner.critic.forward(observations), observations))

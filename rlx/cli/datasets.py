@@ -1,17 +1,22 @@
 """The commands about data: inspect and convert."""
 
 import argparse
+import shlex
 import textwrap
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from rlx.cli.outcome import Outcome, overrides
+from rlx.cli.problems import flags, without_problems
 from rlx.config.files import read_file
 from rlx.config.loading import build_config
 from rlx.config.tree import Config
 from rlx.core.errors import ConfigError, UserError
 from rlx.core.storage import LocalFolder
 from rlx.core.wording import counted, number, table
+from rlx.data.dataset import Dataset
+from rlx.data.ingest.diagnosis import idle_rewards
 from rlx.data.ingest.loading import open_dataset
 from rlx.data.settings import DataSettings
 from rlx.jobs import inspection
@@ -22,17 +27,29 @@ _TRAINING_ONLY = (
 )  # fmt: skip
 
 
-def _config(arguments: argparse.Namespace) -> Config:
+def _config(arguments: argparse.Namespace, more: Mapping[str, Any] | None = None) -> Config:
     file = read_file(arguments.config) if arguments.config else {}
-    return build_config(file, overrides(arguments), {"data.path": arguments.dataset} if arguments.dataset else {})
+    path = {"data.path": arguments.dataset} if arguments.dataset else {}
+    return build_config(file, overrides(arguments), path, more or {})
 
 
 def inspect(arguments: argparse.Namespace) -> Outcome:
     config = _config(arguments)
     if arguments.html and Path(arguments.html).suffix.lower() not in (".html", ".htm"):
         raise UserError(f"The page's name must end in .html, and {arguments.html} does not.")
-    dataset = open_dataset(config.data)
-    facts = inspection.inspect(config, dataset)
+
+    def attempt(keys: dict[str, Any]) -> tuple[Dataset, dict[str, Any]]:
+        dataset = open_dataset((tried := _config(arguments, keys)).data)
+        return dataset, inspection.inspect(tried, dataset)
+
+    def command(found: tuple[Dataset, dict[str, Any]], keys: Mapping[str, Any]) -> str:
+        dataset, file = found[0], ["--config", str(arguments.config)] if arguments.config else []
+        name = "bc" if dataset.rewards is None or idle_rewards(dataset) else "cql" if dataset.spaces.discrete else "iql"
+        words = shlex.join(["rlx", "train", name, config.data.path or "", *file])
+        return f"{words} {flags({**overrides(arguments), **keys})}".strip()
+
+    dataset, facts = without_problems(attempt, command)
+    facts["command"] = command((dataset, facts), {})
     text = _inspection_text(config.data.path, facts)
     if arguments.html:
         from rlx.report.dataset_page import dataset_page
@@ -68,6 +85,7 @@ def _inspection_text(name: str | None, facts: dict[str, Any]) -> str:
             ", ".join(map(number, side if len(set(side)) > 1 else side[:1])) for side in facts["action_bounds"]
         )
         lines.append(f"Continuous actions, bounded by [{low}] and [{high}]")
+    lines += [f"{name} is staged: {', '.join(map(number, levels))}" for name, levels in facts["staged"].items()]
     keys = ("name", "role", "min", "max", "mean", "std")
     lines += ["", table(keys, ([column[key] for key in keys] for column in facts["columns"])), ""]
     if facts["excitation"]:
@@ -81,7 +99,8 @@ def _inspection_text(name: str | None, facts: dict[str, Any]) -> str:
         textwrap.fill(f"warning: {text}", 110, subsequent_indent="  ", break_on_hyphens=False)
         for text in facts["warnings"]
     ]
-    return "\n".join(lines if facts["warnings"] else [*lines, "Nothing looks wrong."])
+    lines += [] if facts["warnings"] else ["Nothing looks wrong."]
+    return "\n".join([*lines, "", f"To train on it: {facts['command']}"])
 
 
 def convert(arguments: argparse.Namespace) -> Outcome:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from rlx.core.errors import ConfigError
+from rlx.core.text import encoding_of
 
 MAX_FILE_BYTES = 1_000_000
 MAX_VALUES = 200_000
@@ -77,7 +78,9 @@ def read_file(path: str | os.PathLike[str]) -> dict[str, Any]:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise ConfigError(f"{path} is over {MAX_FILE_BYTES:,} bytes, which is too large for a config file.")
-        text, is_json = data.decode("utf-8-sig"), path.suffix.lower() in (".json5", ".json")
+        text = data.decode(encoding_of(data, path, ConfigError)).removeprefix("\ufeff")
+        if not (is_json := path.suffix.lower() in (".json5", ".json")):
+            _refuse_odd_spaces(text, path)
         content = json5.loads(text, allow_duplicate_keys=False) if is_json else _load_yaml(text, path)
     except ConfigError:
         raise
@@ -95,8 +98,19 @@ def read_file(path: str | os.PathLike[str]) -> dict[str, Any]:
     return content or {}
 
 
+def _refuse_odd_spaces(text: str, path: Path) -> None:
+    """Text that is copied from a page or a document has spaces that YAML takes for letters."""
+    for number, line in enumerate(text.splitlines(), start=1):
+        bare = re.sub(r"""\"[^"]*"|'[^']*'|(^|\s)#.*""", "", line)
+        if re.search(rf"(^|[-:,\[{{]) *{_ODD_SPACE}|{_ODD_SPACE} *($|[:,\]}}])", bare):
+            raise ConfigError(
+                f"Cannot read {path}: line {number} has a no-break space, or another invisible character, where YAML "
+                "needs a plain space. Type that line's spaces again."
+            )
+
+
+_ODD_SPACE = "[\u00a0\u2000-\u200b\u202f\u3000]"
 _PROBLEMS = {
-    "UnicodeDecodeError": "it is not UTF-8 text",
     "ReaderError": "it holds a control character",
     "DuplicateKeyError": "a key is given twice",
     "ScannerError": "there is a syntax error, such as a tab, an open quote, or a colon in text that needs quotes",

@@ -85,7 +85,9 @@ def _readings(key: str, value: Any, options: list[Any]) -> Iterator[Any]:
     if is_list and isinstance(meant, int | float):
         yield [meant]
     if is_list and isinstance(meant, str):
-        check_size(key, items := meant.split(",") if isinstance(value, Text) else [])
+        # YAML cannot read [*_temp, *_flow], where each star starts an alias.
+        inner = meant[1:-1] if meant.startswith("[") and meant.endswith("]") else meant
+        check_size(key, items := inner.split(",") if isinstance(value, Text) else [])
         yield [parsed(Text(item.strip()), key) for item in items] or [meant]
     if isinstance(value, Text):
         yield str(value)

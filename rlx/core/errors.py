@@ -1,7 +1,7 @@
 """The errors that rlx raises on purpose."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from rlx.core.credentials import redact
 
@@ -15,6 +15,11 @@ class RlxError(Exception):
 
 class UserError(RlxError, ValueError):
     """A mistake that the user can mend. The command line exits with 2."""
+
+    def __init__(self, message: str, likely: Mapping[str, object] | None = None) -> None:
+        """`likely` holds the keys that most likely settle it, with their values."""
+        super().__init__(message)
+        self.likely = dict(likely or {})
 
 
 class ConfigError(UserError):

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -40,6 +40,10 @@ class Spaces:
     action_names: tuple[str, ...]
     action_values: tuple[float, ...] | None = None
     """The choices, in rising order, if actions are discrete."""
+    action_levels: tuple[tuple[float, ...], ...] = field(default=(), compare=False)
+    """If some actions are staged: each action's settings in rising order, and none for an amount."""
+    mask: tuple[int, ...] = field(default=(), compare=False)
+    """If some choices are at times forbidden: for each choice, the observation that is 1 where it is allowed."""
 
     @property
     def discrete(self) -> bool:
@@ -49,6 +53,12 @@ class Spaces:
     def whole_actions(self) -> bool:
         """Whether the actions are discrete and whole numbers, which a policy gives as integers."""
         return self.action_values is not None and all(value % 1 == 0 for value in self.action_values)
+
+    @property
+    def whole_columns(self) -> list[bool]:
+        """For each action column, whether it takes whole numbers only."""
+        staged = [bool(levels) and all(level % 1 == 0 for level in levels) for levels in self.action_levels]
+        return staged or [self.whole_actions] * len(self.action_names)
 
     @property
     def observation_size(self) -> int:

@@ -25,6 +25,9 @@ def checked_max_move(dataset: Dataset, max_move: np.ndarray, low: np.ndarray, hi
     """The largest moves, each at most its action's range."""
     rows = np.setdiff1d(evenly_spaced(len(dataset), _SAMPLE), dataset.episode_starts)
     moves = np.abs(dataset.actions[rows].clip(low, high) - dataset.actions[rows - 1].clip(low, high))
+    for name, limit, levels in zip(dataset.spaces.action_names, max_move, dataset.spaces.action_levels, strict=False):
+        if (gap := np.diff(levels).max(initial=0)) > limit:
+            raise ConfigError(f"data.max_move lets {name} move by {limit:g}, but its settings lie up to {gap:g} apart.")
     for name, limit, logged in zip(dataset.spaces.action_names, max_move, moves.T, strict=True):
         if len(rows) and (share := np.mean(logged > _ROUNDING * limit)) > _OFTEN:
             raise ConfigError(

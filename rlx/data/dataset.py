@@ -38,6 +38,8 @@ class Info:
     limits: tuple[Limit, ...] = ()
     cost_sources: tuple[str, ...] = ()
     """Where costs come from besides the limits: `logged`, `cost_fn`, or both."""
+    maybe_normalised: bool = False
+    """The actions may be on a scale of -1 to 1, where their environment's are not."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

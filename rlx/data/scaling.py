@@ -25,15 +25,16 @@ _FIXED_REWARD_MAPS = {
 def fit_units(dataset: Dataset, settings: DataSettings, env_bounds: Limits | None, reward_scaling: str) -> Units:
     """`reward_scaling` is what `data.reward_scaling=auto` stands for."""
     low, high = action_bounds(dataset, settings, env_bounds)
-    # The data says nothing about any other value of an action that never changes.
+    # The data says nothing about any other value of an action that never changes, or has stages.
     least, most = dataset.action_stats[:2]
-    low, high = (np.where(least == most, least.clip(low, high), side) for side in (low, high))
+    fixed = (least == most) | np.array([bool(levels) for levels in dataset.spaces.action_levels] or [False])
+    low, high = np.where(fixed, least.clip(low, high), low), np.where(fixed, most.clip(low, high), high)
     reward_scale, reward_shift = _reward_map(dataset, settings, reward_scaling)
     start = first_action(dataset, low, high) if settings.sees_previous_actions else None
     moves = None if settings.max_move is None else _per_column("data.max_move", settings.max_move, len(low))
     return Units(
         spaces=dataset.spaces,
-        observations=_observation_scaler(dataset, settings),
+        observations=_with_masks(_observation_scaler(dataset, settings), list(dataset.spaces.mask)),
         history=settings.history,
         action_low=tuple(low.tolist()),
         action_high=tuple(high.tolist()),
@@ -58,7 +59,7 @@ def action_bounds(dataset: Dataset, settings: DataSettings, env_bounds: Limits |
     if settings.action_bounds is not None:
         if dataset.spaces.discrete:
             raise ConfigError("data.action_bounds is for continuous actions. If these are, set data.discrete=false.")
-        return _limits("data.action_bounds", settings.action_bounds, len(least))
+        return limits_of("data.action_bounds", settings.action_bounds, len(least))
     low, high = dataset.info.metadata.action_bounds or env_bounds or (least, most)
     return np.where(np.isfinite(low), low, least), np.where(np.isfinite(high), high, most)
 
@@ -71,7 +72,7 @@ def _per_column(key: str, value: PerColumn, columns: int) -> np.ndarray:
     return np.broadcast_to(np.array(value, dtype=np.float64), columns)
 
 
-def _limits(key: str, bounds: Bounds, columns: int) -> Limits:
+def limits_of(key: str, bounds: Bounds, columns: int) -> Limits:
     low, high = (_per_column(key, side, columns) for side in bounds)
     if (low > high).any():
         raise ConfigError(f"{key} must be [low, high], but a low value lies above its high one.")
@@ -93,7 +94,7 @@ def _observation_scaler(dataset: Dataset, settings: DataSettings) -> Scaler:
         return Scaler.of(np.zeros(columns), varies.astype(np.float64))
     if kind == "min_max":
         if settings.observation_bounds is not None:
-            low, high = _limits("data.observation_bounds", settings.observation_bounds, columns)
+            low, high = limits_of("data.observation_bounds", settings.observation_bounds, columns)
         return Scaler.of((high + low) / 2, varies * (high - low) / 2)
     if settings.observation_mean is not None:
         mean = _per_column("data.observation_mean", settings.observation_mean, columns)
@@ -101,6 +102,13 @@ def _observation_scaler(dataset: Dataset, settings: DataSettings) -> Scaler:
         std = _per_column("data.observation_std", settings.observation_std, columns)
     # The papers add 0.001 to the deviation. That would silence a sensor whose values are that small.
     return Scaler.of(mean, varies * std)
+
+
+def _with_masks(scaler: Scaler, mask: list[int]) -> Scaler:
+    """An allowed choice scales to 0 and a forbidden one to -1, even if the log never forbade it."""
+    center, spread = np.array(scaler.center), np.array(scaler.spread)
+    center[mask] = spread[mask] = 1
+    return Scaler.of(center, spread)
 
 
 def _reward_map(dataset: Dataset, settings: DataSettings, automatic: str) -> tuple[float, float]:

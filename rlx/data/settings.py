@@ -10,6 +10,8 @@ Column = int | str
 PerColumn = float | tuple[float, ...]
 """One number for all columns, or a list with one for each."""
 Bounds = tuple[PerColumn, PerColumn]
+Duration = Annotated[float, Range(above=0)] | str
+"""Such as `5min`, or a number: in the time column's units, or seconds for dates."""
 Share = Annotated[float, Range(above=0, at_most=1)]
 
 
@@ -23,6 +25,8 @@ class TableSettings:
     """By default the columns named action* or act*."""
     next_observations: tuple[Column, ...] | None = None
     """In the order of the observations. Without them, a step leads to the next row's observations."""
+    action_mask: tuple[Column, ...] | None = None
+    """For each discrete choice, a flag that the row allows it. By default the columns named action_mask*."""
     reward: Column | None = None
     """The reward for the row's action."""
     terminal: Column | None = None
@@ -33,6 +37,12 @@ class TableSettings:
     """An id that the rows of one episode share. It overrides the flags in saying where episodes end."""
     time: Column | None = None
     """Numbers or dates, by which the rows are put in order."""
+    tag: Column | None = None
+    """In a long table, the column that says what each row's value is of. Each tag becomes a column."""
+    value: Column | None = None
+    """In a long table, the column of values."""
+    resample: Duration | None = None
+    """Put the rows on one clock, with a step this long."""
     max_gap: Annotated[float, Range(above=0)] | Literal["auto", "none"] = "auto"
     """A longer step in time ends the episode. In the time column's units, or seconds for dates."""
     date_order: Literal["day_first", "month_first"] | None = None
@@ -41,6 +51,8 @@ class TableSettings:
     """The decimal mark, where no number in the table settles whether 1,234 is near one or over a thousand."""
     header_line: Annotated[int, Range(at_least=0)] | None = None
     """The line of a text file that holds the names, counted from 1, or 0 if none does. By default it is found."""
+    sheet: Column | None = None
+    """A workbook's sheet, by name or by position from 0. By default the only one that holds numbers."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,14 +61,24 @@ class ReadingSettings(TableSettings):
 
     discrete: bool | None = None
     """Whether the actions are choices. By default the file says; else one column of small integers is."""
-    time_limit: Count | None = None
-    """A terminal at this step of an episode, or later, is taken for the time limit that it is."""
-    missing: Literal["refuse", "split"] = "refuse"
-    """What a blank or non-finite value does. split drops its row, and ends the episode there."""
-    late_resets: bool = False
-    """The row after each end flag holds the episode's last observation, and the reset comes after it."""
-    split_at_jumps: bool = False
-    """End an episode wherever the observations jump as they would at a reset."""
+    staged: tuple[str, ...] | None = None
+    """The actions that take only their logged settings, or none. By default those of a few small whole numbers."""
+    action_shift: Annotated[int, Range(at_least=0, at_most=1)] | None = None
+    """1 if each row's action led to that row's observation, and 0 if it was taken on seeing it, as by default."""
+    rescale_actions: Bounds | Literal["none"] | None = None
+    """The [low, high] that logged actions of -1 to 1 stand for, or none if they are in their own units."""
+    time_limit: Count | Literal["none"] | None = None
+    """A terminal at this step of an episode, or later, is a time limit. By default it is found; none finds none."""
+    missing: Literal["refuse", "split", "hold"] = "refuse"
+    """What a blank or non-finite value does. split drops its row, and hold keeps the column's last value."""
+    max_hold: Duration | None = None
+    """The longest that a value is held. With no time column, in rows."""
+    missing_values: tuple[float, ...] = ()
+    """Numbers that stand for a missing reading. Their rows are dropped, unless data.missing is hold."""
+    trust_values: bool = False
+    """Take wild values, and readings that stand still, as real."""
+    split_at_jumps: bool | None = None
+    """Whether a jump in the observations is a reset. By default only those that recur or return to the start are."""
     block_length: Count | None = None
     """Cut longer episodes into blocks of this many steps. No transition is lost."""
     reward_fn: str | None = None

@@ -93,7 +93,18 @@ class Units:
     def described(self) -> dict[str, Any]:
         """The fields as plain data. Those of actuators and costs are left out while they are unused."""
         optional = ("first_action", "max_move", "cost_rate", "usual_cost", "limits", "cost_sources")
-        return {k: v for k, v in dataclasses.asdict(self).items() if k not in optional or v != getattr(Units, k)}
+        fields = {k: v for k, v in dataclasses.asdict(self).items() if k not in optional or v != getattr(Units, k)}
+        return fields | {
+            "spaces": {k: v for k, v in fields["spaces"].items() if v or k not in ("action_levels", "mask")}
+        }
+
+    def stages(self) -> np.ndarray | None:
+        """[action, setting], if any action is staged. A short row repeats its last, and an amount's row is NaN."""
+        if not (levels := self.spaces.action_levels):
+            return None
+        most = max(map(len, levels))
+        table = np.array([[*each, *each[-1:] * (most - len(each))] if each else [np.nan] * most for each in levels])
+        return table.clip(np.array(self.action_low)[:, None], np.array(self.action_high)[:, None])
 
     def with_own_rewards(self) -> "Units":
         return dataclasses.replace(self, reward_scale=1.0, reward_shift=0.0)

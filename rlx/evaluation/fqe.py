@@ -9,6 +9,7 @@ from rlx.core.cpu import updating
 from rlx.core.members import Members
 from rlx.data.batches.sampling import BatchSource, Sampler
 from rlx.data.batches.transitions import Transitions
+from rlx.dynamics.frames import Frames
 from rlx.evaluation.policies import StackPolicy
 from rlx.evaluation.settings import FQESettings
 from rlx.evaluation.valuation import Valuation, valuations
@@ -43,7 +44,15 @@ def _fit(
     policy: StackPolicy, data: Transitions, settings: FQESettings, discounts: Sequence[float], seed: int
 ) -> list[Valuation]:
     """Every member gets the same starting weights and batches, so that their differences are the policies' own."""
-    members, units, act = Members((seed,) * len(discounts), policy.device), data.units, policy.algorithm.act
+    members, units, frames = (
+        Members((seed,) * len(discounts), policy.device),
+        data.units,
+        Frames(data.units, policy.device),
+    )
+
+    def act(observations: torch.Tensor) -> torch.Tensor:
+        return frames.as_deployed(observations, policy.algorithm.act(observations))
+
     q = fitted_q.ScaledQ(members, units.input_size, units.spaces.action_size, settings.hidden_sizes, settings.critics)
     for discount in set(discounts):
         sample = Transitions(data.dataset, units, policy.device, discount=discount).sample(

@@ -13,6 +13,7 @@ from torch import Tensor
 from rlx.algorithms.base import Algorithm
 from rlx.data.familiarity import Familiarity
 from rlx.data.units import Scaler, Units
+from rlx.nets.choices import Stages
 
 ABSURD = 1000
 """A reading is absurd if it lies more than this many of the log's deviations from the log's mean."""
@@ -34,6 +35,7 @@ class Scaling:
         self._low, self._high = _doubles(units.action_low), _doubles(units.action_high)
         self._middle, self._reach = (self._high + self._low) / 2, (self._high - self._low) / 2
         self._action_gain = torch.where(self._reach > 0, 1 / self._reach, 0)
+        self._stages = None if (stages := units.stages()) is None else Stages(stages, torch.float64)
         self._max_move = None
         if units.max_move is not None:  # a little less, so that rounding the sum never passes the limit
             rounding = 4 * torch.finfo(torch.float64).eps * self._high.abs().maximum(self._low.abs())
@@ -59,7 +61,8 @@ class Scaling:
         else:
             assert previous is not None
             actions = outputs.clamp(-1, 1).double() * self._max_move + previous
-        return actions.maximum(self._low).minimum(self._high)
+        actions = actions.maximum(self._low).minimum(self._high)
+        return self._stages.nearest(actions, previous, self._max_move) if self._stages else actions
 
 
 class Guard:
@@ -73,6 +76,9 @@ class Guard:
         layout = units.spaces.layout
         stops = itertools.accumulate(part.size for part in layout)
         self._one_hot = [(stop - part.size, stop) for part, stop in zip(layout, stops, strict=True) if part.choices]
+        self._mask = (
+            torch.isin(torch.arange(len(self.low)), torch.tensor(units.spaces.mask)) if units.spaces.mask else None
+        )
 
     def accepts(self, observations: Tensor) -> Tensor:
         """[..., column] to a bool for each reading."""
@@ -87,7 +93,14 @@ class Guard:
         return self._and_one_hot(observations, observations.isfinite())
 
     def _and_one_hot(self, observations: Tensor, sound: Tensor) -> Tensor:
-        """`sound`, with the columns of each discrete observation judged by whether they are a one-hot code."""
+        """`sound`, with the columns of each discrete observation judged by whether they are a one-hot code.
+
+        A mask's columns must each be 0 or 1, and allow some choice.
+        """
+        if self._mask is not None:
+            allows = ((observations == 1) & self._mask).any(dim=-1, keepdim=True)
+            valid = ((observations == 0) | (observations == 1)) & allows
+            sound = (sound & ~self._mask) | (valid & self._mask)
         for start, stop in self._one_hot:
             code = observations[..., start:stop]
             valid = ((code == 0) | (code == 1)) & (code.sum(dim=-1, keepdim=True) == 1)
@@ -98,6 +111,8 @@ class Guard:
         """Why a finite reading was not accepted, as a sentence."""
         if any(start <= column < stop for start, stop in self._one_hot):
             return "A discrete observation must be one of its choices: 1 in one of its columns, and 0 in the others."
+        if self._mask is not None and self._mask[column]:
+            return "A mask must have 1 for each choice that is allowed, and 0 for the others, and must allow one."
         if self._logged is None or not self._logged.spread[column]:
             return "That is too large to act on."
         mean, deviation = self._logged.center[column], self._logged.spread[column]

@@ -11,6 +11,8 @@ from rlx.core.spaces import Spaces, as_numbers, flatten, plain_layout
 def flat_readings(spaces: Spaces, observations: Any) -> np.ndarray:
     """One observation as [column], or several as [row, column], in float64. A masked value becomes NaN."""
     labels, layout = _labels(observations), spaces.layout
+    if isinstance(observations, tuple) and observations and isinstance(observations[-1], dict):
+        _refuse_info(spaces, len(observations) - 1)
     if labels is None:
         return flatten(layout, observations)
     nested = bool(layout[0].path)
@@ -30,6 +32,15 @@ def flat_readings(spaces: Spaces, observations: Any) -> np.ndarray:
         f"The observation lacks {_listed(missing)}. Its columns are {_listed(labels)}. Rename them, or give the values "
         f"by position, as an array (frame.to_numpy()) in the order {_listed(names)}."
     )
+
+
+def _refuse_info(spaces: Spaces, place: int) -> None:
+    """A tuple has a dict at this place, which is right only if the observations have one there."""
+    if not any(part.path[:1] == (place,) and isinstance(part.path[-1], str) for part in spaces.layout):
+        raise DataError(
+            "The observation is a tuple that ends in a dict, such as env.reset() and env.step() give. Pass only its "
+            f"first item, which holds {_listed(spaces.observation_names)}: `observation, info = env.reset()`."
+        )
 
 
 def flat_actions(spaces: Spaces, actions: Any, rows: int) -> np.ndarray:

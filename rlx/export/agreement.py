@@ -67,6 +67,8 @@ def _around(policy: TrainedPolicy, center: np.ndarray, spread: np.ndarray, count
     """Seeded rows of the model's input, in which each discrete observation is one of its choices."""
     units, layout = policy.units, policy.spaces.layout
     rows = center + spread * np.random.default_rng(0).normal(size=(count, *row_shape(units, len(spread))))
+    if mask := list(policy.spaces.mask):
+        rows[..., mask] = rows[..., mask] >= np.minimum(rows[..., mask].max(axis=-1, keepdims=True), 0.5)
     return flatten(layout, unflatten(layout, rows.reshape(count * units.history, -1))).reshape(rows.shape)
 
 

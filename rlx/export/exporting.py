@@ -69,6 +69,8 @@ def _facts(run: RunFolder, policy: TrainedPolicy) -> dict[str, Any]:
         "previous_actions": units.previous_actions,
         "max_move": units.max_move and list(units.max_move),
         "action_values": list(spaces.action_values) if spaces.action_values else None,
+        "action_levels": [list(levels) or None for levels in spaces.action_levels] or None,
+        "action_mask": [spaces.observation_names[column] for column in spaces.mask] or None,
         "warnings": list(run.record.problem.warnings),
     }
 

@@ -14,7 +14,7 @@ from rlx.core.errors import ConfigError, DataError
 from rlx.core.wording import counted
 from rlx.data.chunks import Spool
 from rlx.data.readers.table.observations import Observed, read_observations, read_rows
-from rlx.data.settings import TableSettings
+from rlx.data.settings import ReadingSettings, TableSettings
 from rlx.evaluation.policies import TrainedPolicy
 
 log = logging.getLogger("rlx")
@@ -46,15 +46,16 @@ class Answers(NamedTuple):
 class TableActions:
     """A policy's answers for a table. They are spooled to disk, and read back a chunk at a time."""
 
-    def __init__(self, policy: TrainedPolicy, observed: Observed, scratch: Path) -> None:
-        self.policy, self.observed = policy, observed
+    def __init__(self, policy: TrainedPolicy, observed: Observed, scratch: Path, *, shifted: bool) -> None:
+        """If the table is `shifted`, each row's action led to its readings."""
+        self.policy, self.observed, self._shifted = policy, observed, shifted
         self.blank, self.far, self.unfamiliar = Tally(), Tally(), Tally()
         self._begun = False
         self._applied: np.ndarray | None = None
         self._width = 1 if policy.spaces.discrete else len(policy.spaces.action_names)
         self._answers = Spool(scratch / "answers", np.float64)
         order = observed.order
-        for span in _spans(observed.count):
+        for span in _spans(observed.count if order is None else len(order)):
             numbers = np.arange(span.start, span.stop) if order is None else order[span]
             answers = self._answer(numbers, None if observed.ends is None else observed.ends[span])
             self.blank.add(numbers[np.isnan(answers[:, 0])])
@@ -62,7 +63,7 @@ class TableActions:
             self.unfamiliar.add(numbers[answers[:, -2] == 1])
             self._answers.append(answers)
         self._answers.finish()
-        self._places = None if order is None else np.argsort(order)
+        self._places = observed.places
 
     def read(self, span: slice) -> Answers:
         answers = read_rows(self._answers, span if self._places is None else self._places[span])
@@ -96,11 +97,13 @@ class TableActions:
             logged[~policy.usable_previous(logged)] = np.nan
         for row in range(len(rows)):
             previous = None if logged is None else self._applied if self._begun else logged[row, None]
+            if self._shifted and logged is not None and np.isfinite(logged[row]).all():
+                previous = logged[row, None]
             self._begun = bool(usable[row]) and (previous is None or bool(np.isfinite(previous).all()))
             if self._begun:
                 actions[row] = policy.act_on_rows(rows[row, None], previous)[0]
             if logged is not None:  # where the table has no action, the policy's own is taken to have been applied
-                self._applied = np.where(np.isnan(logged[row]), actions[row], logged[row])[None]
+                self._applied = np.where(np.isnan(logged[row]) | self._shifted, actions[row], logged[row])[None]
             if ends[row] or not self._begun:  # training also ends an episode at a row that it drops
                 self._begun = False
                 policy.reset()
@@ -111,12 +114,13 @@ def _spans(rows: int) -> Iterator[slice]:
 
 
 def predict(
-    policy: TrainedPolicy, trained_with: TableSettings, table: str, overrides: Mapping[str, Any], scratch: Path
+    policy: TrainedPolicy, trained_with: ReadingSettings, table: str, overrides: Mapping[str, Any], scratch: Path
 ) -> TableActions:
     """The result can be read for as long as `scratch` exists."""
     in_order = policy.remembers or policy.units.history > 1 or policy.units.previous_actions
+    given = _given(overrides)
     try:
-        observed = read_observations(table, policy.spaces, trained_with, _given(overrides), scratch, episodes=in_order)
+        observed = read_observations(table, policy.spaces, trained_with, given, scratch, episodes=in_order)
     except DataError as error:
         raise DataError(f"{table}: {error}") from error
     if policy.units.previous_actions and observed.actions is None:
@@ -125,7 +129,9 @@ def predict(
             f"{', '.join(policy.spaces.action_names)}, at least on each episode's first row. Add those columns, or "
             "set data.actions to them."
         )
-    prediction = TableActions(policy, observed, scratch)
+    prediction = TableActions(
+        policy, observed, scratch, shifted=bool(given.get("action_shift", trained_with.action_shift))
+    )
     blank, far, rows = prediction.blank, prediction.far, counted(observed.count, "row")
     if blank.count == observed.count:
         raise DataError(f"{table}: No row can be acted on. {_fault(policy, observed, blank.first)}")
@@ -167,9 +173,9 @@ def _fault(policy: TrainedPolicy, observed: Observed, row: int) -> str:
 
 def _given(overrides: Mapping[str, Any]) -> dict[str, Any]:
     """The table's settings on the command line, by field."""
-    names = [
-        item.name for item in dataclasses.fields(TableSettings) if item.name not in ("reward", "next_observations")
-    ]
+    unused = ("reward", "next_observations", "action_mask")
+    names = [item.name for item in dataclasses.fields(TableSettings) if item.name not in unused]
+    names += ["missing", "max_hold", "missing_values", "action_shift"]
     keys = {f"data.{name}": name for name in names}
     if others := [key for key in overrides if key not in keys]:
         raise ConfigError(f"Predicting takes only the keys that read a table ({', '.join(keys)}), and not {others[0]}.")

@@ -3,12 +3,12 @@
 import csv
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import IO, Any
 
 import numpy as np
 
-from rlx.export.predicting import TableActions
+from rlx.export.predicting import Answers, TableActions
 
 # A spreadsheet may also start a cell after a semicolon, a tab or a line break, depending on its locale.
 _FORMULA_START = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[\s"]*[-+=@\uff0d\uff0b\uff1d\uff20])""")
@@ -30,10 +30,10 @@ def write_csv(prediction: TableActions, file: IO[str]) -> None:
     for span, times in _with_times(prediction):
         actions, _, distances = prediction.read(span)
         columns = [list(map(as_text, cells)) for cells in times]
-        columns += [_cells(column, whole=policy.spaces.whole_actions) for column in actions.T]
+        columns += [_cells(*pair) for pair in zip(actions.T, policy.spaces.whole_columns, strict=True)]
         if policy.knows_distance:
             columns.append(_cells(distances))
-        writer.writerows(zip(*columns, strict=True))
+        writer.writerows(_in_line(prediction, span, list(zip(*columns, strict=True)), [None] * len(names)))
 
 
 def write_json(prediction: TableActions, facts: Mapping[str, Any], file: IO[str]) -> None:
@@ -41,21 +41,33 @@ def write_json(prediction: TableActions, facts: Mapping[str, Any], file: IO[str]
     policy, observed = prediction.policy, prediction.observed
     head = {
         **facts,
-        "rows": observed.count,
-        "blank_rows": prediction.blank.count,
+        "rows": observed.count + len(observed.empty_lines),
+        "blank_rows": prediction.blank.count + len(observed.empty_lines),
         "far_rows": prediction.far.count if policy.knows_distance else None,
         "action_names": policy.spaces.action_names,
     }
-    actions = (prediction.read(span).actions for span in prediction.spans())
-    actions = (chunk[:, 0] if policy.spaces.discrete else chunk for chunk in actions)
-    distances = (_cells(prediction.read(span).distances) for span in prediction.spans())
-    times = (_joined(columns) for _, columns in _with_times(prediction))
+    whole, one = policy.spaces.whole_actions, 0 if policy.spaces.discrete else slice(None)
+
+    def listed(cells: Callable[[Answers], list[Any]], blank: Any = None) -> Iterator[list[Any]]:
+        return (_in_line(prediction, span, cells(prediction.read(span)), blank) for span in prediction.spans())
+
+    times = (_in_line(prediction, span, _joined(columns), None) for span, columns in _with_times(prediction))
     file.write(json.dumps(head).removesuffix("}"))
     _write_list("time", times if observed.time_names else None, file)
-    _write_list("actions", (_cells(chunk, whole=policy.spaces.whole_actions) for chunk in actions), file)
-    _write_list("unfamiliar", (prediction.read(span).unfamiliar.tolist() for span in prediction.spans()), file)
+    _write_list("actions", listed(lambda answers: _cells(answers.actions[:, one], whole=whole)), file)
+    _write_list("unfamiliar", listed(lambda answers: answers.unfamiliar.tolist(), True), file)
+    distances = listed(lambda answers: _cells(answers.distances))
     _write_list("distance", distances if policy.knows_distance else None, file)
     file.write("}\n")
+
+
+def _in_line(prediction: TableActions, span: slice, rows: list[Any], blank: Any) -> list[Any]:
+    """The rows with a blank one for each of the table's empty lines, so that they can be pasted beside it."""
+    empty = prediction.observed.empty_lines
+    counts = np.bincount(empty[(empty >= span.start) & (empty < span.stop)] - span.start, minlength=len(rows))
+    if not counts.any():
+        return rows
+    return [item for row, count in zip(rows, counts.tolist(), strict=True) for item in (*[blank] * count, row)]
 
 
 def _write_list(key: str, chunks: Iterable[list[Any]] | None, file: IO[str]) -> None:
@@ -84,7 +96,7 @@ def _joined(columns: list[list[str | None]]) -> list[str | None]:
     return [" ".join(filter(None, cells)) or None for cells in zip(*columns, strict=True)]
 
 
-def _cells(values: np.ndarray, *, whole: bool = False) -> list[Any]:
+def _cells(values: np.ndarray, whole: bool = False) -> list[Any]:
     """A list with an item for each row, which is None if the row is NaN."""
     cells: list[Any] = (np.nan_to_num(values).astype(np.int64) if whole else values).tolist()
     for row in np.flatnonzero(np.isnan(values).reshape(len(values), -1).any(axis=1)):

@@ -6,15 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 from rlx.algorithms import registry
-from rlx.config.environment import env_plan, score_scale
+from rlx.config.environment import at_own_length, env_plan, score_scale
 from rlx.config.schedule import phases_of
 from rlx.config.tree import Config
 from rlx.core.errors import ConfigError, UserError
 from rlx.core.wording import counted
 from rlx.data.dataset import Dataset
 from rlx.data.familiarity import fit_familiarity
-from rlx.data.ingest.diagnosis import dataset_warnings, little_data_warning
-from rlx.data.scaling import fit_units, with_costs
+from rlx.data.ingest.action_scale import refuse_unknown_scale
+from rlx.data.ingest.diagnosis import dataset_warnings, idle_rewards, little_data_warning, refuse_actions_off_scale
+from rlx.data.scaling import action_bounds, fit_units, with_costs
 from rlx.data.units import Scaler, Units
 from rlx.envs.fitting import check_action_scale, check_bounds, probe
 from rlx.envs.making import EnvPlan, reference_scores
@@ -32,6 +33,12 @@ def check_algorithm_fits(config: Config, dataset: Dataset) -> None:
     algorithm = registry.algorithm_class(name, discrete=dataset.spaces.discrete)
     if "rewards" in algorithm.batch_fields and dataset.rewards is None:
         raise ConfigError(f"{name} needs rewards, and the data has none. Set data.reward or data.reward_fn, or use bc.")
+    if "rewards" in algorithm.batch_fields and not algorithm.keeps_costs and (reason := idle_rewards(dataset)):
+        raise ConfigError(f"{name} learns from rewards. {reason} Or use bc.")
+    if dataset.spaces.mask and not algorithm.keeps_masks:
+        raise ConfigError(
+            f"{name} would make choices that the mask forbids. Use bc, cql or bcq, or data.action_mask=none."
+        )
     if "costs" in algorithm.batch_fields and dataset.costs is None:
         raise ConfigError(f"{name} needs costs. {_COST_KEYS}")
     algorithm.check_data(dataset)
@@ -98,14 +105,20 @@ def check_data_and_env(
     if bounds and plan:
         check_action_scale(plan.id, dataset, bounds)
         check_bounds(plan.id, units, bounds)
+    if bounded and not dataset.spaces.discrete:
+        if dataset.info.maybe_normalised and (bounds or config.data.action_bounds):
+            refuse_unknown_scale(action_bounds(dataset, config.data, bounds))
+        refuse_actions_off_scale(dataset, units, typed=bool(config.data.action_bounds))
     logged_scores = dataset.info.metadata.reference_scores if spec is None or (plan and plan.id == spec["id"]) else None
+    scores = logged_scores or (reference_scores(plan.id) if plan else None)
+    scores = at_own_length(scores, plan, EnvPlan.from_spec(spec) if spec else None)
     return Problem(
         units=units,
         fingerprint=dataset.fingerprint,
         summary=dataset.summary(),
         env=plan,
         rollouts_off=off,
-        reference_scores=score_scale(config, logged_scores or (reference_scores(plan.id) if plan else None)),
+        reference_scores=score_scale(config, scores),
         warnings=tuple(dataset_warnings(dataset, config.data, units, bounded=bounded)),
         little_data=little_data_warning(dataset),
         logged=Scaler.of(*dataset.observation_stats[2:]),

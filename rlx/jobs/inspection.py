@@ -57,6 +57,8 @@ def inspect(config: Config, dataset: Dataset) -> dict[str, Any]:
         "training_transitions": len(dataset if parts.training is None else parts.training),
         "held_out_transitions": len(parts.held_out),
         "action_values": spaces.action_values,
+        "staged": {name: each for name, each in zip(spaces.action_names, spaces.action_levels, strict=False) if each},
+        "action_mask": [spaces.observation_names[column] for column in spaces.mask],
         "action_bounds": None if spaces.discrete else [units.action_low, units.action_high],
         "clipped_actions": int(np.sum(count_clipped(dataset, units))),
         "env": problem.env.id if problem.env else None,

@@ -9,7 +9,7 @@ import numpy as np
 
 from rlx.algorithms import registry
 from rlx.algorithms.base import OnlineMode
-from rlx.config.environment import score_scale
+from rlx.config.environment import at_own_length, score_scale
 from rlx.config.online import BufferSettings, OnlineSettings
 from rlx.config.schedule import phases_of
 from rlx.config.tree import Config, TrainSettings
@@ -117,7 +117,7 @@ def check_scenario(config: Config, dataset: Dataset | None) -> Problem:
         problem,
         env=plan,
         experiences=tuple(stage.env for stage in experiences),
-        reference_scores=score_scale(config, reference_scores(plan.id) if plain else None),
+        reference_scores=score_scale(config, at_own_length(reference_scores(plan.id), plan, None) if plain else None),
         warnings=(*problem.warnings, *_warnings(config, experiences)),
     )
 

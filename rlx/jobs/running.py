@@ -9,8 +9,10 @@ from pathlib import Path
 from rlx.algorithms import registry
 from rlx.config.identity import short_name
 from rlx.config.idle import idle_warning
+from rlx.core.errors import Damaged
 from rlx.core.interrupts import Interrupted, interruptible
 from rlx.core.members import choose_device
+from rlx.data.ingest.loading import unmended
 from rlx.jobs.data_checks import announce_data
 from rlx.jobs.job import Job
 from rlx.runs.opening import open_run
@@ -49,6 +51,7 @@ def train_job(job: Job, run: RunFolder, remedy: str | None = None) -> Run:
         require_gpu(device)
     target = choose_target(job.config, run.folder)
     with run.folder.lock():
+        job = _as_first_read(job, run)
         open_run(run, job.config, job.problem, objects=job.user.recorded, remedy=remedy)
         announce(job)
         job = dataclasses.replace(job, problem=run.record.problem)  # a resumed run keeps the units that it began with
@@ -59,6 +62,22 @@ def train_job(job: Job, run: RunFolder, remedy: str | None = None) -> Run:
     if not finished:
         raise Interrupted(result)
     return result
+
+
+def _as_first_read(job: Job, run: RunFolder) -> Job:
+    """A run that finished stays finished, though rlx has since come to mend something in its data."""
+    try:
+        record = run.record_file.read(or_spare=True)
+        finished = record is not None and run.result().status == "finished"
+    except Damaged:
+        return job
+    if not (record and finished and job.config.data.path) or record.code:  # 0.1.0 recorded no code
+        return job
+    old, new = ((each.fingerprint, each.units.spaces.action_levels) for each in (record.problem, job.problem))
+    if old == new or not unmended(job.config.data, record.problem.fingerprint):
+        return job
+    log.warning(f"{run.folder} has finished on the data as rlx 0.1.0 read it. To train anew, choose another --out.")
+    return dataclasses.replace(job, problem=record.problem)
 
 
 def _train_stack(job: Job, run: RunFolder, seeds: list[int], stopping: Callable[[], bool]) -> bool:

@@ -16,6 +16,9 @@ from rlx.runs.problem import Problem
 from rlx.runs.provenance import describe_code
 from rlx.runs.run_folder import RECORD, RunFolder, RunRecord
 
+_READING = tuple(f"data.{name}" for name in ("time_limit", "split_at_jumps", "action_shift", "trust_values", "staged"))
+"""What these make of the data is compared, and not how they are set."""
+
 
 def check_run(
     run: RunFolder,
@@ -71,14 +74,18 @@ def changed_settings(record: RunRecord, config: Config, problem: Problem) -> lis
         return differences({key: record.config[key]}, {key: config.model.model_name})
 
     def decisive(config: Config, problem: Problem) -> dict[str, Any]:
-        units = problem.units
+        units, settings = problem.units, identity(without_idle(config), problem.fingerprint)
         return {
-            **identity(without_idle(config), problem.fingerprint),
+            **{key: value for key, value in settings.items() if key not in _READING},
+            "the actions' settings": units.spaces.action_levels or None,
             "the action bounds": (units.action_low, units.action_high),
             "the observations' names": tuple(name.casefold() for name in units.spaces.observation_names),
         }
 
-    return differences(decisive(build_config(base=record.config), record.problem), decisive(config, problem))
+    changes = differences(decisive(build_config(base=record.config), record.problem), decisive(config, problem))
+    news = [text for text in problem.warnings if text not in record.problem.warnings and "So little data" not in text]
+    read_anew = any(change.startswith(("the data's", "the actions'")) for change in changes)
+    return changes + [f"the data is now read with this note: {text.rstrip('.')}" for text in news[:3] if read_anew]
 
 
 def open_run(

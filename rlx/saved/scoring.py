@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rlx.config.environment import env_plan, score_scale
+from rlx.config.environment import at_own_length, env_plan, score_scale
 from rlx.core.cpu import threads
 from rlx.core.errors import ConfigError, UserError
 from rlx.envs.fitting import check_bounds, probe
@@ -35,7 +35,8 @@ def evaluate(run: RunFolder, overrides: Mapping[str, Any]) -> dict[str, Any]:
             "Set --env.external.env_name and --eval.n_eval_episodes, or use --method fqe or mb_ope."
         )
     known = problem.reference_scores if problem.env and plan.id == problem.env.id else None
-    plans, name, reference = [plan], plan.id, score_scale(config, known or reference_scores(plan.id))
+    known = at_own_length(known or reference_scores(plan.id), plan, problem.env if known else None)
+    plans, name, reference = [plan], plan.id, score_scale(config, known)
     if (len(problem.experiences) > 1 or config.online.tasks) and not any(key.startswith("env.") for key in overrides):
         limit = config.eval.max_episode_steps
         plans = [

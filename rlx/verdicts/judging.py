@@ -73,6 +73,10 @@ def _stored(home: Folder) -> Verdict | None:
 
 
 def too_short(dataset: Dataset) -> str | None:
+    if len(dataset) >= FEWEST_TRANSITIONS and dataset.episodes > len(dataset) / 3 > 2 * dataset.terminals.sum():
+        return (
+            "The log's episodes are too short to judge: most are cut off after a step or two, as if it were shuffled."
+        )
     if len(dataset) >= FEWEST_TRANSITIONS:
         return None
     return (
@@ -146,7 +150,7 @@ def _why_none(evidence: Evidence, weighed: Sequence[Weighed], taught: Sequence[E
 
 def _advice(dataset: Dataset, taught: Sequence[Excitation], weighed: Sequence[Weighed]) -> Iterator[str]:
     steps = 5 * FEWEST_TRANSITIONS
-    if too_short(dataset):
+    if len(dataset) < FEWEST_TRANSITIONS:
         yield f"Log at least {FEWEST_TRANSITIONS:,} steps, and if you can {steps:,}."
     for found, spread in zip(taught, dataset.action_stats[3], strict=False):
         if not found.enough and dataset.spaces.discrete:

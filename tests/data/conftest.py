@@ -19,7 +19,7 @@ def save_minari(tmp_path, monkeypatch):
         with warnings.catch_warnings(action="ignore"):  # about the author, the code link and so on
             minari.create_dataset_from_buffers(
                 f"{storage}-v0",
-                [EpisodeBuffer(infos={}, **fields) for fields in episodes],
+                [EpisodeBuffer(**{"infos": {}, **fields}) for fields in episodes],
                 observation_space=space,
                 action_space=action_space or box(1),
                 data_format=storage,

@@ -76,7 +76,7 @@ def test_an_array_named_costs_is_read_unless_a_function_replaces_it():
 def test_n_step_costs_are_summed_as_rewards_are():
     values = np.random.default_rng(0).random(30)
     arrays = {"observations": values, "actions": values, "rewards": values, "costs": values}
-    path = write_hdf5("log.hdf5", **arrays, terminals=np.arange(30) % 7 == 6)
+    path = write_hdf5("log.hdf5", **arrays, terminals=np.arange(30) % 7 == 6, timeouts=np.zeros(30))
     fields = make_loop("td3_bc", path, {"train.n_step": 3, "train.discount": 0.5})._sampler._fields
     rows = np.arange(28)[None, None]
     np.testing.assert_allclose(fields.gather("costs", rows), fields.gather("rewards", rows))

@@ -21,6 +21,7 @@ def episodes(name, first, count, length=5):
         actions=np.linspace(0, 100, length)[step, None],
         rewards=number * (step == 0.0),
         terminals=step == length - 1,
+        timeouts=step < 0,
     )
 
 

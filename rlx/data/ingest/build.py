@@ -10,13 +10,20 @@ from rlx.core.errors import DataError
 from rlx.core.spaces import Spaces, plain_layout
 from rlx.data.chunks import spans
 from rlx.data.dataset import Info
+from rlx.data.ingest.action_scale import may_be_normalised, refuse_unknown_scale, rescaled
+from rlx.data.ingest.alignment import check_alignment, shifted
 from rlx.data.ingest.array_store import TableWriter
-from rlx.data.ingest.diagnosis import time_limit_warnings
-from rlx.data.ingest.discreteness import action_choices
+from rlx.data.ingest.blanks import check_blanks, filled
+from rlx.data.ingest.discreteness import action_kinds
 from rlx.data.ingest.functions import StepFunction
-from rlx.data.ingest.jumps import find_jumps, jump_warnings
+from rlx.data.ingest.jumps import measure_moves
+from rlx.data.ingest.masks import with_masks
+from rlx.data.ingest.resets import cut_at_resets, join_runs_of_terminals, mend_late_resets
 from rlx.data.ingest.scan import Scan, arrays_of, check_shapes, finite, names_of, rows_of, scan
+from rlx.data.ingest.sensors import frozen_rows, refuse_wild_values
 from rlx.data.ingest.structure import Structure
+from rlx.data.ingest.time_limits import mend_time_limits
+from rlx.data.ingest.unfilled import unfilled_rows
 from rlx.data.limits import Limit, limit_costs, read_limits
 from rlx.data.readers.log import Log, logged_cost_name, width_of
 from rlx.data.settings import ReadingSettings
@@ -32,21 +39,38 @@ def build(
     if log.costs is None and settings.cost is not None and logged_cost_name(settings):
         raise DataError(f"data.cost names {settings.cost}, but the data has no such costs. Use data.cost_fn, or none.")
     limits = read_limits(settings.limits, names_of(log, "observations"))
+    log = filled(log, settings, folder.parent)
+    if settings.rescale_actions not in (None, "none"):
+        log = rescaled(log, settings.rescale_actions)
+    unfilled, log = unfilled_rows(log), shifted(log) if settings.action_shift else log
     structure = Structure(log)
-    if settings.late_resets:
-        structure.delay_ends()
-    scans = _scan(log, structure, settings)
-    warnings = [*log.warnings, *_cut(log, structure, scans, settings, functions.get("done_fn"))]
+    structure.drop_unfilled(unfilled)
+    scans = {name: scan(log, name, structure.needs(name)) for name in arrays_of(log)}
+    warnings = [*log.warnings, *_check_values(log, structure, scans, settings)]
+    warnings += _settle_episodes(log, structure, scans, settings, functions)
 
     usable = structure.usable()
     if not usable.any():
         raise DataError("The data holds no transition: no sound row is followed by another in its episode.")
-    choices, doubts = action_choices(log, usable, settings.discrete)
+    if settings.action_shift is None:
+        warnings += check_alignment(log, usable & structure.linked)
+    (choices, levels, notes), mask = action_kinds(log, usable, settings), tuple[int, ...]()
+    if choices and settings.action_mask != ("none",):
+        log, choices, mask = with_masks(log, choices, usable, structure.linked)
+    elif settings.action_mask not in (None, ("none",)):
+        raise DataError("data.action_mask is for one column of discrete actions. If these are, set data.discrete=true.")
+    unsure = (
+        log.maybe_normalised and not choices and not settings.rescale_actions and may_be_normalised(scans["actions"])
+    )
+    if unsure and log.metadata.action_bounds:
+        refuse_unknown_scale(log.metadata.action_bounds)  # type: ignore[arg-type]
     spaces = Spaces(
         layout=log.layout or plain_layout(width_of(log.observations)),
         observation_names=names_of(log, "observations"),
         action_names=names_of(log, "actions"),
         action_values=choices,
+        action_levels=levels,
+        mask=mask,
     )
     table = TableWriter(folder, scans["observations"].dtype, scans["actions"].dtype)
     _write(table, log, structure, functions, limits)
@@ -56,41 +80,65 @@ def build(
         spaces=spaces,
         metadata=log.metadata,
         dropped=structure.dropped(),
-        warnings=(*warnings, *doubts),
+        warnings=(*warnings, *notes),
+        maybe_normalised=unsure,
         limits=limits,
         cost_sources=tuple(name for name, used in sources.items() if used),
     )
 
 
-def _scan(log: Log, structure: Structure, settings: ReadingSettings) -> dict[str, Scan]:
-    needed = dict.fromkeys(arrays_of(log), structure.steps) | {"observations": np.ones_like(structure.steps)}
-    return {
-        name: scan(log, name, needed=rows if settings.missing == "refuse" else None) for name, rows in needed.items()
-    }
-
-
-def _cut(
-    log: Log, structure: Structure, scans: dict[str, Scan], settings: ReadingSettings, done_fn: StepFunction | None
-) -> list[str]:
-    """Settle the episodes, and return warnings about their ends."""
-    if settings.time_limit:
-        structure.apply_time_limit(settings.time_limit)
-    warnings = time_limit_warnings(structure)
+def _check_values(log: Log, structure: Structure, scans: dict[str, Scan], settings: ReadingSettings) -> list[str]:
+    """Refuse or drop the rows whose values are missing or cannot be real."""
+    check_blanks(log, scans, structure, settings)
     rest = np.any([found.unknown for name, found in scans.items() if name != "observations"], axis=0)
     structure.drop_missing(scans["observations"].unknown, rest)
+    if settings.trust_values:
+        return []
+    sound = {name: structure.needs(name) & ~found.unknown for name, found in scans.items()}
+    refuse_wild_values(log, scans, sound, settings)
+    if not log.from_sensors or settings.missing == "hold" or log.filled:
+        return []
+    frozen, notes = frozen_rows(log, scans["observations"])
+    structure.drop_missing(frozen, frozen, "with a frozen reading")
+    return notes
 
-    jumps = find_jumps(log, scans["observations"].spread, structure.ends, structure.terminals)
-    if settings.split_at_jumps:
-        structure.cut_at(jumps.crossing, jumps.broken & ~rest)
-    else:
-        warnings += jump_warnings(log, dataclasses.replace(jumps, broken=jumps.broken & ~rest))
-    if done_fn:
-        done = np.zeros_like(structure.ends)
+
+def _settle_episodes(
+    log: Log,
+    structure: Structure,
+    scans: dict[str, Scan],
+    settings: ReadingSettings,
+    functions: Mapping[str, StepFunction],
+) -> list[str]:
+    """Settle where episodes end, and which ends are terminals. The result says what was mended."""
+
+    def applied(function: StepFunction, dtype: type) -> np.ndarray:
+        results: np.ndarray = np.zeros(len(log.ends), dtype)
         for rows, steps in _steps(log, structure):
-            done[rows] = done_fn(steps, lambda index, rows=rows: log.locate(rows[index]))  # type: ignore[misc]
-        structure.add_terminals(done)
+            results[rows] = function(steps, lambda index, rows=rows: log.locate(rows[index]))  # type: ignore[misc]
+        return results
+
+    def rewards() -> np.ndarray | None:
+        if "reward_fn" in functions:
+            return applied(functions["reward_fn"], np.float32)
+        return (
+            None if log.rewards is None else np.nan_to_num(rows_of(log.rewards, slice(None))[:, 0].astype(np.float64))
+        )
+
+    notes: list[str] = []
+    if settings.split_at_jumps is not False:
+        moves = measure_moves(log, scans["observations"].spread, structure.ends)
+        notes += join_runs_of_terminals(log, structure, moves)
+        notes += mend_late_resets(log, structure, moves)
+        notes += cut_at_resets(log, structure, moves, every_jump=bool(settings.split_at_jumps))
+    if isinstance(settings.time_limit, int):
+        structure.apply_time_limit(settings.time_limit)
+    elif settings.time_limit is None and not log.tells_ends_apart:
+        notes += mend_time_limits(structure, rewards)
+    if "done_fn" in functions:
+        structure.add_terminals(applied(functions["done_fn"], bool))
     structure.settle(settings.block_length)
-    return warnings
+    return notes
 
 
 def _steps(log: Log, structure: Structure) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:

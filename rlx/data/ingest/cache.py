@@ -22,7 +22,7 @@ from rlx.core.storage import LocalFolder
 from rlx.data.dataset import Dataset, Info
 from rlx.data.ingest.array_store import TableWriter, read_table, table_checksum
 
-FORMAT = 2
+FORMAT = 3
 """Raise it when the tables' layout, or what any reader makes of a file, changes."""
 
 Convert = Callable[[Path], tuple[TableWriter, Info]]

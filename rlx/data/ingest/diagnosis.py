@@ -1,34 +1,16 @@
-"""What looks wrong with a dataset. Each warning names its remedy."""
+"""What a user should know of a dataset that is sound enough to train on."""
 
 import numpy as np
 
+from rlx.core.errors import DataError
 from rlx.core.wording import counted
 from rlx.data.chunks import evenly_spaced
 from rlx.data.dataset import Dataset
-from rlx.data.ingest.structure import Structure
 from rlx.data.scaling import count_clipped
 from rlx.data.settings import DataSettings
 from rlx.data.units import Units
 
 _FEW_EPISODES, _FEW_TRANSITIONS = 10, 10_000
-
-
-def time_limit_warnings(structure: Structure) -> list[str]:
-    """Terminals that pile up at the longest episodes' last step are a clock running out."""
-    numbers = structure.step_numbers()
-    longest = int(numbers[structure.steps].max(initial=0))
-    at_limit = structure.steps & (numbers == longest)
-    count, episodes = np.count_nonzero(at_limit & structure.terminals), np.count_nonzero(structure.ends)
-    just_before = np.count_nonzero(structure.terminals & (numbers == longest - 1))
-    # Where some such episodes end without a terminal, the log does tell the two apart.
-    if longest < 3 or count < np.count_nonzero(at_limit) or count <= 2 * just_before:
-        return []
-    if count < 3 and not (count == episodes == 2 or (longest % 100 == 0 and episodes > 1)):
-        return []
-    return [
-        f"{count:,} of {episodes:,} episodes end in a terminal at exactly step {longest:,}, and none is longer. That "
-        f"looks like a time limit, which must not stop bootstrapping. If it is one, set data.time_limit={longest}."
-    ]
 
 
 def little_data_warning(dataset: Dataset) -> str | None:
@@ -40,16 +22,37 @@ def little_data_warning(dataset: Dataset) -> str | None:
     )
 
 
+def idle_rewards(dataset: Dataset) -> str | None:
+    """Why the rewards can teach nothing, if they cannot."""
+    low, high = dataset.reward_range
+    if dataset.rewards is None or low != high or (low != 0 and dataset.terminals.any()):
+        return None
+    ending = " and no step is terminal" * (low != 0)
+    return f"Every reward is {low:g}{ending}, so no action is better than another. Set data.reward_fn, or data.done_fn."
+
+
+def refuse_actions_off_scale(dataset: Dataset, units: Units, *, typed: bool) -> None:
+    """Actions that were logged before clipping stray past their bounds. Those in other units lie far beyond them."""
+    low, high = np.array(units.action_low), np.array(units.action_high)
+    sample = dataset.actions[evenly_spaced(len(dataset), 20_000)]
+    beyond = np.maximum(low - sample, sample - high)[:, high > low] / (high - low)[high > low]
+    far, outside = (beyond > 0.5).mean(axis=0), (beyond > 1e-6).mean() if beyond.size else 0
+    if (far > 0.9).any() or (not typed and ((far > 0.5).any() or outside > 0.6)):
+        least, most = float(dataset.action_stats[0].min()), float(dataset.action_stats[1].max())
+        raise DataError(
+            f"The logged actions run from {least:g} to {most:g}, and {outside:.0%} of them lie outside their bounds, "
+            f"{low.min():g} to {high.max():g}, so they are in other units. Convert them, or check data.action_bounds "
+            "and env.external.env_name."
+        )
+
+
 def dataset_warnings(dataset: Dataset, settings: DataSettings, units: Units, *, bounded: bool) -> list[str]:
     """The readers' warnings, and those about the whole. `bounded` says that the action bounds were declared."""
     warnings = [*dataset.info.warnings, *_constant_columns(dataset)]
     if dataset.rewards is None:
         warnings.append("There are no rewards, so only cloning can train. Set data.reward, or data.reward_fn.")
-    elif not np.ptp(dataset.rewards) and not dataset.terminals.any():
-        warnings.append(
-            f"Every reward is {dataset.rewards[0]:g} and no step is terminal, so no action is better than another. "
-            "Set data.terminal, data.done_fn or data.reward_fn."
-        )
+    elif reason := idle_rewards(dataset):
+        warnings.append(f"{reason} Only cloning can train.")
     if dataset.episodes == 1 and len(dataset) >= 100:
         warnings.append(
             "The data is one unbroken episode, so it has one start state and no part can be held out. "
@@ -76,6 +79,7 @@ def _listed(names: tuple[str, ...], chosen: np.ndarray) -> str:
 def _constant_columns(dataset: Dataset) -> list[str]:
     spaces, parts = dataset.spaces, []
     observations, actions = (stats[0] == stats[1] for stats in (dataset.observation_stats, dataset.action_stats))
+    observations[list(spaces.mask)] = False
     if observations.any():
         parts.append(f"the observation {_listed(spaces.observation_names, observations)}, which the policy will ignore")
     if actions.any():
@@ -104,8 +108,9 @@ def _unclipped_actions(dataset: Dataset) -> list[str]:
     """An actuator's limits are met often. Extremes that are hardly ever neared are noise, or outliers."""
     low, high = dataset.action_stats[:2]
     sample = dataset.actions[evenly_spaced(len(dataset), 20_000)]
+    staged = np.array([bool(levels) for levels in dataset.spaces.action_levels] or [False])
     margin = (high - low) / 20
-    rare = ((sample <= low + margin) | (sample >= high - margin)).mean(axis=0) < 0.04
+    rare = ((sample <= low + margin) | (sample >= high - margin)).mean(axis=0) < np.where(staged, 0, 0.04)
     if not rare.any():
         return []
     return [

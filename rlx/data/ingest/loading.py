@@ -1,5 +1,6 @@
 """Opening a dataset through the cache."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -49,9 +50,26 @@ def reopen_dataset(settings: DataSettings, fingerprint: str) -> Dataset:
             dataset = open_dataset(settings)
         except MissingData as error:
             raise MissingData(f"{error} {lost}") from error
-    if dataset.fingerprint != fingerprint:
-        raise DataError(f"{settings.path} is no longer the data that this run began with.")
+        except DataError:
+            if (dataset := unmended(settings, fingerprint)) is None:
+                raise
+    if dataset.fingerprint != fingerprint and (dataset := unmended(settings, fingerprint)) is None:
+        raise DataError(
+            f"{settings.path} is no longer the data that this run began with, or rlx now reads it differently."
+        )
     return dataset
+
+
+def unmended(settings: DataSettings, fingerprint: str) -> Dataset | None:
+    """The data with no repair made, as rlx 0.1.0 read it, if that has the fingerprint."""
+    literal = {"time_limit": "none", "split_at_jumps": False, "action_shift": 0, "rescale_actions": "none"}
+    unset: dict[str, Any] = {key: value for key, value in literal.items() if getattr(settings, key) is None}
+    with contextlib.suppress(DataError):
+        if (
+            dataset := open_dataset(dataclasses.replace(settings, **unset, trust_values=True))
+        ).fingerprint == fingerprint:
+            return dataset
+    return None
 
 
 def reading_keys() -> list[str]:
@@ -74,7 +92,7 @@ def _open_file(name: str, settings: ReadingSettings, functions: Mapping[str, Ste
             with read(source.fetch(scratch), settings, scratch) as log:
                 converted = build(log, settings, functions, scratch / "table")
         except DataError as error:
-            raise DataError(f"{name}: {error}") from error
+            raise DataError(f"{name}: {error}", error.likely) from error
         if source.signature() != before:
             raise DataError(f"{name} changed while it was being read. Read a copy that stays still.")
         return converted

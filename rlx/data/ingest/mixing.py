@@ -89,6 +89,8 @@ def _joined_info(parts: Sequence[Dataset], names: Sequence[str]) -> Info:
         if reason := _mismatch(first, part):
             raise DataError(f"{name} cannot be mixed with {names[0]}: {reason}.")
     choices = sorted({value for part in parts for value in part.spaces.action_values or ()})
+    staged = zip(*(part.spaces.action_levels for part in parts), strict=False)  # an amount in any is one in all
+    levels = tuple(tuple(sorted(set().union(*each))) if all(each) else () for each in staged)
     declared = [part.info.metadata for part in parts]
     metadata = {
         item.name: next(filter(None, (getattr(each, item.name) for each in declared)), None)
@@ -97,7 +99,7 @@ def _joined_info(parts: Sequence[Dataset], names: Sequence[str]) -> Info:
     return dataclasses.replace(
         first.info,
         format=" + ".join(dict.fromkeys(part.info.format for part in parts)),
-        spaces=dataclasses.replace(first.spaces, action_values=tuple(choices) or None),
+        spaces=dataclasses.replace(first.spaces, action_values=tuple(choices) or None, action_levels=levels),
         metadata=Metadata(**metadata),
         dropped=dict(sum((Counter(part.info.dropped) for part in parts), Counter[str]())),
         warnings=tuple(

@@ -1,5 +1,6 @@
 """One pass over a log's numbers: their shapes, what is not finite, and the precision that they need."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,8 +18,13 @@ _LARGEST = np.finfo(np.float32).max
 class Scan:
     unknown: np.ndarray
     """Rows with a value that is not finite."""
+    blanks: np.ndarray
+    """How many of those each column has, in the rows that are needed."""
+    low: np.ndarray
+    high: np.ndarray
+    mean: np.ndarray
     spread: np.ndarray
-    """Each column's deviation."""
+    """These four are each column's, over the other rows."""
     dtype: type
     """float32, unless that would move some value by over a ten-thousandth of its column's range."""
 
@@ -38,7 +44,11 @@ def names_of(log: Log, array: str) -> tuple[str, ...]:
         return log.names[array]
     if array == "observations":
         return column_names(log.layout or plain_layout(width_of(log.observations)))
-    return (array,) if array in ("rewards", "costs") else numbered(array, width_of(getattr(log, array)))
+    return (
+        (array,)
+        if array in ("rewards", "costs")
+        else numbered("action_mask" if array == "masks" else array, width_of(getattr(log, array)))
+    )
 
 
 def check_shapes(log: Log) -> None:
@@ -66,23 +76,26 @@ def finite(values: np.ndarray) -> np.ndarray:
     return np.abs(values) <= _LARGEST
 
 
-def scan(log: Log, name: str, *, needed: np.ndarray | None) -> Scan:
-    """Go through one of the log's arrays. A value that is not finite in a `needed` row is refused."""
+def columns_of(array: Rows, columns: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Some of an array's columns, each whole. As many are read in one pass as 256 MB hold."""
+    for group in spans(len(columns), array.shape[0] // 16):
+        parts = [rows_of(array, span)[:, columns[group]] for span in spans(array.shape[0], width_of(array))]
+        yield from zip(columns[group].tolist(), np.concatenate(parts).T, strict=True)
+
+
+def scan(log: Log, name: str, needed: np.ndarray) -> Scan:
+    """Go through one of the log's arrays."""
     array, width = getattr(log, name), width_of(getattr(log, name))
     unknown = np.zeros(len(log.ends), dtype=bool)
     low, high, error = np.full(width, np.inf), np.full(width, -np.inf), np.zeros(width)
-    origin, total, squares = None, np.zeros(width), np.zeros(width)
+    origin, total, squares, blanks = None, np.zeros(width), np.zeros(width), np.zeros(width, dtype=np.int64)
     for span in spans(len(unknown), width):
         chunk = rows_of(array, span)
         if not (sound := finite(chunk)).all():
             unknown[span] = ~sound.all(axis=1)
-            if needed is not None and (wrong := ~sound & needed[span, None]).any():
-                row, column = np.argwhere(wrong)[0]
-                raise DataError(
-                    f"{names_of(log, name)[column]} is {chunk[row, column]} in {log.locate(span.start + row)}: blank, "
-                    "or not finite in float32. Mend it, or set data.missing=split to end episodes at such rows."
-                )
-            chunk = chunk[~unknown[span]]
+            blanks += (~sound & needed[span, None]).sum(axis=0)
+        if not (kept := ~unknown[span] & needed[span]).all():
+            chunk = chunk[kept]
         if not len(chunk):
             continue
         origin = chunk[0].astype(np.float64) if origin is None else origin
@@ -92,7 +105,9 @@ def scan(log: Log, name: str, *, needed: np.ndarray | None) -> Scan:
         squares += np.einsum("ij,ij->j", offsets, offsets)
         if not np.can_cast(chunk.dtype, np.float32):
             error = np.maximum(error, np.abs(chunk - chunk.astype(np.float32)).max(axis=0))
-    count = max(1, int(np.count_nonzero(~unknown)))
+    count = max(1, int(np.count_nonzero(~unknown & needed)))
     blurred = np.any((high > low) & (error > 1e-4 * (high - low)))
     spread = np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
-    return Scan(unknown=unknown, spread=spread, dtype=np.float64 if blurred else np.float32)
+    low, high, mean = (offsets + (0 if origin is None else origin) for offsets in (low, high, total / count))
+    dtype = np.float64 if blurred else np.float32
+    return Scan(unknown=unknown, blanks=blanks, low=low, high=high, mean=mean, spread=spread, dtype=dtype)

@@ -19,7 +19,8 @@ class Structure:
             self.terminals[:-1] |= (self.terminals & log.final_states)[1:] & ~self.ends[:-1]
             self.terminals &= self.steps
         self._marked, self._stored_next = log.marked_episodes, log.next_observations is not None
-        self._cuts = np.zeros_like(self.ends)
+        self._cuts, self._unfilled = np.zeros_like(self.ends), np.zeros_like(self.ends)
+        self._missing = np.zeros_like(self.ends)
         self.linked = ~self.ends
         """The next row is what this one led to."""
         self._dropped: dict[str, np.ndarray] = {}
@@ -38,9 +39,28 @@ class Structure:
         """Each row's place in its episode, from 1."""
         return self._count_in_episode(self.steps) + 1
 
-    def delay_ends(self) -> None:
-        """The row after each end flag is that episode's last observation."""
-        flagged = np.flatnonzero(self.ends[:-1] & ~np.concatenate([[False], self.ends[:-2]]))
+    def row_numbers(self) -> np.ndarray:
+        return self._count_in_episode(np.ones_like(self.steps)) + 1
+
+    def needs(self, array: str) -> np.ndarray:
+        """The rows in which one of the log's arrays must have values."""
+        return ~self._unfilled if array == "observations" else self.steps
+
+    def drop_unfilled(self, empty: np.ndarray) -> None:
+        """The rows of a buffer that were never written are no episode's, and no row leads to them."""
+        self._unfilled = empty
+        self.steps &= ~empty
+        self.terminals &= ~empty
+        self.ends |= empty | np.roll(empty, -1)
+        self.linked = ~self.ends
+
+    def join_at(self, rows: np.ndarray) -> None:
+        self.ends[:-1] &= ~rows[:-1]
+        self.linked, self._marked = ~self.ends, True
+
+    def delay_ends(self, early: np.ndarray) -> None:
+        """The row after each of these end flags is that episode's last observation."""
+        flagged = np.flatnonzero(early[:-1])
         self.ends[flagged], self.ends[flagged + 1] = False, True
         self.steps[flagged + 1] = self.terminals[flagged + 1] = False
         self.linked = ~self.ends
@@ -48,10 +68,11 @@ class Structure:
     def apply_time_limit(self, limit: int) -> None:
         self.terminals &= self.step_numbers() < limit
 
-    def drop_missing(self, observation: np.ndarray, rest: np.ndarray) -> None:
+    def drop_missing(self, observation: np.ndarray, rest: np.ndarray, reason: str = "with missing values") -> None:
         """The arguments mark rows with an unknown observation, and with anything else unknown."""
         missing = observation | (rest & self.steps)
-        self._dropped["with missing values"] = missing
+        self._dropped[reason] = missing
+        self._missing |= missing
         self._cuts |= missing
         self.linked[:-1] &= ~observation[1:]
 
@@ -86,11 +107,10 @@ class Structure:
 
     def logged(self) -> np.ndarray:
         """The steps that make an episode count as one, usable or not."""
-        missing = self._dropped.get("with missing values")
-        return self.steps if missing is None else self.steps & ~missing
+        return self.steps & ~self._missing
 
     def dropped(self) -> dict[str, int]:
-        counts, left = {}, self.steps & ~self.usable()
+        counts, left = {"never filled": int(np.count_nonzero(self._unfilled))}, self.steps & ~self.usable()
         for reason, rows in {**self._dropped, "with no next observation": left}.items():
             counts[reason] = int(np.count_nonzero(left & rows))
             left = left & ~rows

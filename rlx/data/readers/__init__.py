@@ -1,6 +1,7 @@
 """A reader for each format, and for arrays and DataFrames from Python. Each gives a `Log`."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,11 @@ import numpy as np
 
 from rlx.core.errors import DataError
 from rlx.core.settings import changed_fields
-from rlx.data.readers import hdf5, minari, rllib_files, table
+from rlx.data.readers import hdf5, lerobot, minari, rllib_files, table
 from rlx.data.readers.flat import flat_log, read_npz
 from rlx.data.readers.log import Log, damage_reported, pickle_refused
 from rlx.data.readers.sources import files_in
+from rlx.data.readers.table.files import could_be_table
 from rlx.data.settings import ReadingSettings, TableSettings
 
 _BY_SUFFIX = {
@@ -20,13 +22,23 @@ _BY_SUFFIX = {
     **dict.fromkeys((".pkl", ".pickle", ".pt", ".pth", ".joblib"), "pickle"),
     ".npz": "NumPy",
 }
-_READABLE = "Minari datasets, HDF5 (.h5, .hdf5), .npz, RLlib's recordings, and tables (CSV, TSV, Parquet, JSON lines)"
+_READABLE = (
+    "Minari and LeRobot datasets, HDF5 (.h5, .hdf5), .npz, RLlib's recordings, and tables (CSV, TSV, workbooks, "
+    "Parquet, JSON lines)"
+)
+_NOT_DATA = re.compile(r"(readme|licen[cs]e|notes?|changelog)(\.(txt|md))?|~\$.*", re.I)
+"""The last is the lock of a workbook that is open."""
 
 
 @contextlib.contextmanager
 def read(path: Path, settings: ReadingSettings, scratch: Path) -> Iterator[Log]:
     """The log at `path`. Its arrays may be read from open files, or from copies under `scratch`."""
     with damage_reported(only=(OSError,)), contextlib.ExitStack() as open_files:
+        if lerobot.is_dataset(path):
+            with damage_reported():
+                log = lerobot.read(path, settings, scratch)
+            yield log
+            return
         folder = minari.data_folder(path)
         kind, files = ("Minari", [folder]) if folder else _choose(path, as_table=bool(_column_keys(settings)))
         if kind == "table":
@@ -56,7 +68,10 @@ def refuse_column_keys(settings: TableSettings, source: str) -> None:
 
 
 def _column_keys(settings: TableSettings) -> list[str]:
-    return [f"data.{name}" for name in changed_fields(settings, TableSettings)]
+    no_mask = settings.action_mask == ("none",)  # which any format takes
+    return [
+        f"data.{name}" for name in changed_fields(settings, TableSettings) if not (name == "action_mask" and no_mask)
+    ]
 
 
 def _kind(file: Path, as_table: bool) -> str | None:
@@ -71,14 +86,17 @@ def _kind(file: Path, as_table: bool) -> str | None:
 
 def _choose(path: Path, *, as_table: bool) -> tuple[str, list[Path]]:
     """The one format at `path`, and its files. In a folder, files of no known format are passed over."""
-    files = files_in(path)
+    files = [file for file in files_in(path) if file == path or not _NOT_DATA.fullmatch(file.name)]
     inner = [file.parents[1] for file in files if file.match("data/metadata.json") and minari.data_folder(file)]
     if inner:
         raise DataError(f"This folder holds Minari datasets, and is not one itself. Name one, such as {inner[0]}.")
     found: dict[str, list[Path]] = {}
+    unread = []
     for file in files:
         if kind := _kind(file, as_table):
             found.setdefault(kind, []).append(file)
+        else:
+            unread.append(file)
     if "RLlib JSON" in found and not any(file.stat().st_size for file in found.get("table", ())):
         found.pop("table", None)  # a worker that has sampled nothing leaves an empty file
     if not found:
@@ -95,6 +113,12 @@ def _choose(path: Path, *, as_table: bool) -> tuple[str, list[Path]]:
             f"This folder holds {len(files):,} {kind} files, each a dataset of its own. "
             f"Name one, such as {files[0].relative_to(path)}, and list the others in data.mix."
         )
+    for file in unread if kind == "table" else ():
+        if could_be_table(file, files):
+            raise DataError(
+                f"{file.relative_to(path)} looks like one more table, but its name does not end like one. "
+                "Rename it to have it read, or move it out of the folder."
+            )
     return kind, files
 
 

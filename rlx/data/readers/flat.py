@@ -13,8 +13,10 @@ import numpy as np
 
 from rlx.core.errors import DataError
 from rlx.data.dataset import check_size
-from rlx.data.readers.arrays import Flattened, Picked, Tree, flags, map_tree
+from rlx.data.readers.arrays import Flattened, Picked, Tree, map_tree
+from rlx.data.readers.flat_ends import read_ends
 from rlx.data.readers.log import Log, Rows, damage_reported, logged_cost_name, pickle_refused, width_of
+from rlx.data.readers.unrolling import unrolled
 from rlx.data.settings import ReadingSettings
 
 # Names are compared in lower case, without separators or a plural s.
@@ -23,15 +25,20 @@ _NAMES = {
     "actions": "action act acs",
     "rewards": "reward rew",
     "next_observations": "nextobservation nextobs nextstate newobs obs2 obsnext",
-    "terminals": "terminal done termination terminated",
+    "terminals": "terminal done termination terminated isterminal",
     "timeouts": "timeout truncation truncated",
-    "episode_terminals": "episodeterminal",
-    "episode_starts": "episodestart",
+    "episode_terminals": "episodeterminal donesfloat",
+    "episode_starts": "episodestart isfirst",
+    "last_rows": "islast",
+    "valids": "valid",
+    "continues": "mask notdone",
+    "masks": "actionmask validaction legalaction availaction availableaction",
+    "lengths": "length episodelength eplen",
     "episode_ids": "episode episodeid episodeindex epsid trajectoryid trajid",
-    "indices": "indices",
+    "indices": "indices index",
 }
 _ROLES = {name.rstrip("s"): role for role, names in _NAMES.items() for name in names.split()}
-_FLAGS = ("terminals", "timeouts", "episode_terminals", "episode_starts")
+_MAYBE_OTHER = ("episode_ids", "indices", "lengths", "continues", "valids")
 
 
 def flat_log(arrays: Mapping[str, Any], format: str, settings: ReadingSettings) -> Log:
@@ -40,12 +47,14 @@ def flat_log(arrays: Mapping[str, Any], format: str, settings: ReadingSettings) 
     names = _find(arrays) | _find_costs(arrays, settings)
     found = {role: _tree(name, arrays[name]) for role, name in names.items() if role.endswith("observations")}
     found |= {role: _array(name, arrays[name], role) for role, name in names.items() if role not in found}
+    found, warnings = unrolled(found)
     observations, actions = Flattened(found["observations"]), found["actions"]
     layout, rows = observations.layout, actions.shape[0]
     check_size(rows=rows, columns=width_of(actions))
     if not rows:
         raise DataError("The data has no rows.")
-    terminals, ends, marked, warnings = _episodes(found, names, rows)
+    marks = read_ends(found, names, rows, simulator_state=bool({"qpos", "button_states"} & set(arrays)))
+    ends, marked = marks.ends, marks.marked
 
     current: Rows = observations
     following: Rows | None = None
@@ -60,24 +69,27 @@ def flat_log(arrays: Mapping[str, Any], format: str, settings: ReadingSettings) 
             )
         positions = np.arange(rows) + np.cumsum(ends) - ends
         current, following, marked = Picked(observations, positions), Picked(observations, positions + 1), True
-    if not marked and not any(role in found for role in _FLAGS):
-        warnings.append(
-            "There are no end flags or episode ids, so all rows are read as one episode. If they are several, "
-            "add an array named terminals, timeouts or episode_ids, or set data.split_at_jumps=true."
-        )
+    if not marked and not marks.flagged:
+        warnings.append("There are no end flags or episode ids. Add an array named terminals, timeouts or episode_ids.")
+    parts = {"observations": current, "next_observations": following, "actions": actions}
+    parts |= {role: found.get(role) for role in ("rewards", "costs", "masks")}
+    if (order := marks.order) is not None:
+        if any(part is not None and part.shape[0] != rows for part in (observations, *parts.values())):
+            raise DataError("Where the episodes' rows take turns, every array must have one row for each step.")
+        parts = {name: part if part is None else Picked(np.asarray(part[:]), order) for name, part in parts.items()}
     return Log(
         format=format,
-        observations=current,
-        actions=actions,
-        rewards=found.get("rewards"),
-        costs=found.get("costs"),
-        next_observations=following,
-        terminals=terminals,
+        **parts,
+        terminals=marks.terminals,
         ends=ends,
         marked_episodes=marked,
+        tells_ends_apart=marks.tells_apart,
+        timeouts=marks.timeouts,
+        final_states=marks.final_states if following is None else None,
         layout=layout,
         discrete=bool(np.asarray(arrays["discrete_action"])) if "discrete_action" in arrays else None,
-        warnings=warnings,
+        locate=lambda row: f"row {row if order is None else order[row]}",
+        warnings=[*warnings, *marks.warnings],
     )
 
 
@@ -103,7 +115,11 @@ def _find(arrays: Mapping[str, Any]) -> dict[str, str]:
     names: dict[str, str] = {}
     for name, value in arrays.items():
         role = _ROLES.get(_plain(name))
-        if role is None or (role == "episode_ids" and not np.ndim(value)):  # a count of episodes
+        if role is None or (role in _MAYBE_OTHER and not np.ndim(value)):  # such as a count of episodes
+            continue
+        if role == "terminals" and role in names and "done" in (_plain(name), _plain(names[role])):
+            done, names[role] = sorted((name, names[role]), key=lambda each: _plain(each) != "done")
+            names.setdefault("dones", done)  # beside true terminals, it marks ends of both kinds
             continue
         if role in names:
             raise DataError(
@@ -149,57 +165,6 @@ def _array(name: str, value: Any, role: str) -> Rows:
         raise DataError(f"{name} must have a row for each step, but is a single value.")
     check_size(rows=value.shape[0])
     return value
-
-
-def _episodes(
-    found: dict[str, Rows], names: dict[str, str], rows: int
-) -> tuple[np.ndarray, np.ndarray, bool, list[str]]:
-    """The terminals, the ends, whether those come from ids or structure, and warnings."""
-
-    def per_step(role: str) -> np.ndarray:
-        if found[role].shape[0] != rows or width_of(found[role]) != 1:
-            raise DataError(
-                f"{names[role]} has {found[role].shape[0]:,} rows of {width_of(found[role])}, "
-                f"but needs one value for each of the {rows:,} rows of {names['actions']}."
-            )
-        return np.asarray(found[role][:]).reshape(-1)
-
-    none = np.zeros(rows, dtype=bool)
-    ends, terminals, warnings = None, None, []
-    if "episode_ids" in found:
-        ids = per_step("episode_ids")
-        if len(blank := np.flatnonzero(ids != ids)):
-            raise DataError(f"{names['episode_ids']} is nan in row {blank[0]}. Give every row an episode id.")
-        ends = np.append(ids[1:] != ids[:-1], True)
-        if len(set(ids[ends].tolist())) < np.count_nonzero(ends):
-            warnings.append(
-                f"Some values of {names['episode_ids']} return after other ones, and each unbroken run is read as "
-                "an episode. If episodes are interleaved, sort the rows by episode, keeping their order in time."
-            )
-    elif "indices" in found and found["indices"].shape[0] < rows:
-        stops = np.append(np.asarray(found["indices"][:]).reshape(-1), rows).astype(np.int64)
-        if (np.diff(stops, prepend=0) <= 0).any():
-            raise DataError(
-                f"{names['indices']} must be the rising rows at which the second and later episodes start. "
-                "If it is something else, rename it."
-            )
-        ends = none.copy()
-        ends[stops - 1] = True
-        if "terminals" in found and found["terminals"].shape == stops.shape:  # imitation has one for each episode
-            terminals = none.copy()
-            terminals[stops - 1] = flags(names["terminals"], found["terminals"][:])
-    roles = [role for role in _FLAGS if role in found and (role != "terminals" or terminals is None)]
-    marks = {role: flags(names[role], per_step(role)) for role in roles}
-    timeouts = marks.get("timeouts", none)
-    if terminals is None:
-        terminals = marks.get("terminals", none)
-    if _plain(names.get("terminals", "")) == "done" and terminals[timeouts].all():
-        terminals = terminals & ~timeouts  # such a `done` is set at ends of both kinds
-    if ends is None and "episode_terminals" in marks:
-        ends = marks["episode_terminals"]  # d3rlpy v1 may flag a terminal on more than one row of an episode
-    if ends is None and "episode_starts" in marks:
-        ends = np.append(marks["episode_starts"][1:], True)
-    return terminals, terminals | timeouts if ends is None else ends, ends is not None, warnings
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""HDF5 files in the layouts of D4RL and d3rlpy."""
+"""HDF5 files in the layouts of D4RL, d3rlpy and robomimic."""
 
 import contextlib
 import itertools
@@ -11,6 +11,7 @@ import numpy as np
 from rlx.core.errors import DataError
 from rlx.core.spaces import Layout
 from rlx.data.dataset import check_size
+from rlx.data.readers import robomimic
 from rlx.data.readers.arrays import Episode, Flattened, Tree, join
 from rlx.data.readers.flat import flat_log
 from rlx.data.readers.log import Log, width_of
@@ -24,6 +25,8 @@ def read(path: Path, settings: ReadingSettings, scratch: Path) -> Iterator[Log]:
     with h5py.File(path, "r") as file:
         if "num_episodes" in file and "columns" in file:
             yield _d3rlpy_log(file, scratch)
+        elif robomimic.demonstrations(file):
+            yield robomimic.read(file, scratch)
         elif "episode_0" in file:
             raise DataError(
                 "This looks like a Minari file, but no metadata.json lies beside it. "
@@ -41,7 +44,7 @@ def _d3rlpy_log(file: Any, scratch: Path) -> Log:
     rows = sum(file[f"actions_{number}"].shape[0] for number in range(count))
     check_size(rows=rows, columns=width_of(file["actions_0"]))
     layout = Flattened(_observations(file, 0)).layout
-    return join(_episodes(file, count, layout), scratch, format="d3rlpy v2", layout=layout)
+    return join(_episodes(file, count, layout), scratch, format="d3rlpy v2", layout=layout, tells_ends_apart=True)
 
 
 def _observations(file: Any, number: int) -> Tree:

@@ -52,6 +52,25 @@ class Log:
     """Booleans: this is the last row of its episode, for whatever reason."""
     marked_episodes: bool = False
     """Whether `ends` come from ids or from the file's structure. If not, a terminal also ends its episode."""
+    tells_ends_apart: bool = False
+    """Whether the file has a way to mark time limits, so that its terminals are true ones."""
+    timeouts: np.ndarray | None = None
+    """Booleans: the file flags a time limit here."""
+    times: np.ndarray | None = None
+    """Each row's time, in seconds if `dated`."""
+    dated: bool = False
+    from_sensors: bool = False
+    """Whether the observations may be a plant's own readings, which can freeze."""
+    known_gaps: bool = False
+    """The reader has left readings blank that the file marks as bad, or that were too old to hold."""
+    filled: bool = False
+    """The reader has already held all that may be held."""
+    masks: Rows | None = None
+    """For each discrete choice, whether the row allows it."""
+    staged: tuple[str, ...] = ()
+    """The actions that the file declares to take only their logged settings."""
+    maybe_normalised: bool = False
+    """The file's writer may have scaled the actions to [-1, 1]."""
     final_states: np.ndarray | None = None
     """Booleans: this row ends its episode and holds only an observation, so it is no step of its own.
     A terminal on such a row is the previous step's."""
@@ -69,7 +88,7 @@ class Log:
     """Says where a row is, in the file's own terms."""
     metadata: Metadata = field(default_factory=Metadata)
     warnings: list[str] = field(default_factory=list)
-    """What the reader noticed or assumed. Each names its remedy."""
+    """What the reader repaired or assumed."""
 
 
 def logged_cost_name(settings: ReadingSettings) -> str | None:

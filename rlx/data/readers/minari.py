@@ -23,7 +23,7 @@ from rlx.data.settings import ReadingSettings
 FORMAT = 1
 """Stored as `rlx_format` in the metadata, beside Minari's own version."""
 EXTRAS = "rlx"
-"""The metadata key for what Minari has no field for: `names`, `action_values` and `has_rewards`."""
+"""The metadata key for what Minari has no field for: `names`, `action_values`, `staged` and `has_rewards`."""
 
 _PER_STEP = ("actions", "rewards", "terminations", "truncations")
 
@@ -69,6 +69,8 @@ def read(folder: Path, settings: ReadingSettings, scratch: Path) -> Log:
         scratch,
         format=f"Minari ({storage})",
         layout=layout,
+        tells_ends_apart=True,
+        staged=tuple(extras.get("staged", ())),
         discrete=values is not None,
         action_values=tuple(extras.get("action_values", ())) or values,
         names={name: tuple(columns) for name, columns in extras.get("names", {}).items()},

@@ -15,7 +15,7 @@ import numpy as np
 
 from rlx.core.errors import DataError
 from rlx.core.spaces import Part
-from rlx.data.dataset import check_size
+from rlx.data.dataset import Metadata, check_size
 from rlx.data.readers.arrays import Flattened, Tree, leaves, map_tree
 from rlx.data.readers.arrow import open_parquet, tensor_shape, to_numpy
 from rlx.data.readers.log import Log, damage_reported, pickle_refused
@@ -69,12 +69,10 @@ def read_episodes(files: list[Path], scratch: Path) -> Log:
         low, high = (
             np.load(io.BytesIO(zlib.decompress(base64.b64decode(action_space[end])))) for end in ("low", "high")
         )
-        if np.isfinite([low, high]).all() and ((low != -1) | (high != 1)).any():
-            log.warnings.append(
-                "By default RLlib records its policy's actions on a scale of -1 to 1, but this environment's run from "
-                f"{low.min():g} to {high.max():g}. They are read as recorded. To have the environment's units, "
-                "record with normalize_actions=False."
-            )
+        if np.isfinite([low, high]).all():
+            log.metadata = Metadata(action_bounds=(tuple(low.ravel().tolist()), tuple(high.ravel().tolist())))
+        else:  # RLlib scales only to finite bounds
+            log.maybe_normalised = False
     return log
 
 

@@ -31,6 +31,7 @@ class Steps:
         self._columns = Columns(scratch)
         self._names: set[str] | None = None
         self._episodes: dict[tuple[Any, ...], int] = {}
+        self._tells_apart = False
 
     def add(self, batch: Mapping[str, Tree], where: str) -> None:
         """Add rows, given as arrays under RLlib's column names."""
@@ -62,6 +63,7 @@ class Steps:
             arrays["new_obs"] = Flattened(batch["new_obs"], self.layout)[:]
         if wrong := [name for name, array in arrays.items() if len(array) != rows]:
             raise DataError(f"{where} has {rows:,} actions but {len(arrays[wrong[0]]):,} {wrong[0]}. Record it again.")
+        self._tells_apart |= "truncateds" in batch
         if "terminateds" not in batch:
             arrays["terminateds"] = done & ~truncated
         arrays["dones"] = ended | arrays.pop("truncateds") | done
@@ -115,6 +117,8 @@ class Steps:
             terminals=arrays["terminateds"][order, 0],
             ends=ends,
             marked_episodes="episode" in arrays,
+            tells_ends_apart=self._tells_apart,
+            maybe_normalised=True,
             layout=self.layout,
             locate=lambda row: f"row {order[row]}",
             warnings=warnings,

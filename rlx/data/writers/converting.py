@@ -100,6 +100,10 @@ def _metadata(dataset: Dataset) -> dict[str, Any]:
     }
     if spaces.action_values and _first_action(spaces.action_values) is None:
         extras["action_values"] = spaces.action_values
+    if spaces.action_levels:
+        extras["staged"] = [
+            name for name, levels in zip(spaces.action_names, spaces.action_levels, strict=True) if levels
+        ]
     metadata: dict[str, Any] = {EXTRAS: extras}
     if known.env_spec:
         metadata["env_spec"] = json.dumps(known.env_spec)

@@ -1,6 +1,7 @@
 """Small logs with the faults that spoil offline RL in silence, and the right result for each."""
 
 import os
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -69,35 +70,6 @@ def test_terminals_in_a_row_and_an_episode_column_that_overrides_them():
     assert (np.diff(by_id.episode_starts).tolist(), by_id.info.dropped) == ([2, 2], {"after a terminal": 1})
 
 
-@pytest.mark.parametrize("length", [5, 10, 200])
-@pytest.mark.parametrize("flag", ["terminals", "timeouts"])
-def test_a_reset_one_row_after_its_flag_is_named_and_can_be_mended(length, flag):
-    arrays = log([*range(length), *range(length)], **{flag: at(2 * length, length - 2)})
-    text = warning(inspect(arrays), "data.late_resets")
-    assert f"end at row {length - 2}," in text
-    assert f"reset comes at row {length}." in text
-    assert pairs(rlx.load_dataset(arrays, {"data.late_resets": True})) == 2 * [(x, x + 1) for x in range(length - 1)]
-    assert not [text for text in inspect(arrays, "--data.late_resets=true")["warnings"] if "reset" in text]
-
-
-@pytest.mark.parametrize("stored_next", [False, True])
-def test_a_reset_with_no_flag_is_named_and_can_be_cut(stored_next):
-    values = np.array([*range(30), *range(30)])
-    arrays = log(values, timeouts=at(60, 59), **({"next_observations": values[:, None] + 1} if stored_next else {}))
-    assert "row 29" in warning(inspect(arrays), "data.split_at_jumps")
-    mended = rlx.load_dataset(arrays, {"data.split_at_jumps": True})
-    assert (mended.episodes, len(mended)) == (2, 60 if stored_next else 58)
-    assert all(after == before + 1 for before, after in pairs(mended))
-
-
-def test_a_reset_stored_as_the_next_observation_is_named_and_can_be_dropped():
-    values = np.array([*range(30), *range(30)])
-    arrays = log(values, next_observations=np.append(values[1:], 30)[:, None], timeouts=at(60, 29, 59))
-    assert "row 29" in warning(inspect(arrays), "data.split_at_jumps")
-    mended = rlx.load_dataset(arrays, {"data.split_at_jumps": True})
-    assert (mended.episodes, mended.info.dropped) == (2, {"across a reset": 1})
-
-
 @pytest.mark.parametrize(("env", "episodes"), [("Pendulum-v1", 10), ("CartPole-v1", 100), ("Hopper-v5", 50)])
 def test_sound_data_is_warned_of_nothing_but_its_size(env, episodes):
     (only,) = inspect(random_episodes(env, episodes))["warnings"]
@@ -114,18 +86,10 @@ def test_a_log_that_stays_in_a_terminal_state_ends_once():
     assert (dataset.episodes, dataset.info.dropped["after a terminal"]) == (2, 2)
 
 
-def test_time_limits_logged_as_terminals_are_named_and_real_terminals_survive_the_remedy():
-    arrays = log([*range(7), *range(4), *range(7), *range(7)], terminals=at(25, 6, 10, 17, 24))
-    assert "data.time_limit=7" in warning(inspect(arrays), "time limit")
-    mended = inspect(arrays, "--data.time_limit=7")
-    assert (mended["episodes"], mended["terminals"], mended["transitions"]) == (4, 1, 22)
-    assert [text[:14] for text in mended["warnings"]] == ["So little data"]
-
-
 def test_training_prints_the_warnings_that_inspect_does(shared_data):
     path = shared_data / "npz/hopper-v4-expert.npz"
     warnings = cli("inspect", path, "--json").json["warnings"]
-    assert ["data.time_limit=1000" in warnings[0], "data.action_bounds" in warnings[2]] == [True, True]
+    assert ["taken for a time limit" in warnings[0], "data.action_bounds" in warnings[2]] == [True, True]
     printed = cli("train", "bc", path, *flags(SMALL)).err
     assert all(text in printed for text in warnings)
     bounded = cli("inspect", path, "--json", "--data.action_bounds=[-1,1]").json
@@ -256,3 +220,51 @@ def test_the_page_stands_alone_and_names_stay_text():
     assert "&lt;script&gt;alert($x_1$)" in page
     assert page.count("<img") == 4
     assert not any(text in page for text in ("<script", "http://", "https://"))
+
+
+def test_inspect_lists_every_problem_and_a_command_that_trains():
+    level = np.sin(np.arange(60) / 3).round(3)
+    frame = pd.DataFrame({"state": level, "temp it's": 20 + level, "action": level, "action_2": 1 - level})
+    frame.loc[17, "temp it's"], frame.loc[1::2, "state"] = -9999, np.nan
+    frame.to_csv("my log.csv", index=False)
+    message = refused("inspect", "my log.csv")
+    assert "has 4 problems" in message
+    assert all(
+        key in message for key in ("data.actions", "data.observations", "missing=hold", "missing_values=[-9999]")
+    )
+    command = shlex.split(message.strip().splitlines()[-1])
+    assert cli(*command[1:], *flags(SMALL)).status == 0
+    assert shlex.split(cli("inspect", *command[3:], "--json").json["command"])[:4] == command[:4]
+
+
+def test_rewards_that_are_all_zero_serve_cloning_only():
+    arrays = log(range(9), rewards=np.zeros(9), terminals=at(9, 3, 8))
+    assert warning(inspect(arrays), "Every reward is 0")
+    assert "Every reward is 0" in refused("train", "iql", "log.hdf5")
+    assert rlx.train("bc", arrays, SMALL).status == "finished"
+
+
+def test_actions_in_other_units_than_the_environments_are_refused():
+    arrays = pendulum_arrays(2)
+    with pytest.raises(rlx.UserError, match=r"lie outside their bounds, -2 to 2, so they are in other units"):
+        rlx.train(
+            "bc",
+            {**arrays, "actions": 50 * (arrays["actions"] - arrays["actions"].mean())},
+            {**SMALL, "env.external.env_name": "Pendulum-v1"},
+        )
+
+
+def test_a_list_of_patterns_needs_no_quotes_inside():
+    Path("log.csv").write_text("supply_temp,main_flow,other,action\n1,2,3,0.5\n2,3,4,0.7\n")
+    facts = cli("inspect", "log.csv", "--data.observations=[*_temp,*_flow]", "--json").json
+    assert [column["name"] for column in facts["columns"]] == ["supply_temp", "main_flow", "action"]
+
+
+def test_a_normalised_score_is_given_only_at_the_length_of_its_references():
+    keys = {**SMALL, "env.external.env_name": "Hopper-v5", "eval.n_eval_episodes": 1}
+    run = rlx.train("bc", random_episodes("Hopper-v5", 3), keys)
+    assert run.members[0].normalized_score is not None
+    done = cli("evaluate", run.run_dir, "--eval.max_episode_steps=20", "--json")
+    assert done.json["members"][0]["normalized_score"] is None and "references are for 1,000 steps" in done.err
+    short = rlx.train("bc", random_episodes("Hopper-v5", 3), {**keys, "eval.max_episode_steps": 20})
+    assert short.members[0].normalized_score is None

@@ -171,8 +171,9 @@ def test_dictionaries_in_flat_files_go_in_sorted_order():
         ({"terminated": [0, 0, 0, 0, 1], "truncated": [0, 1, 0, 0, 1]}, [1, 4], [4], None),
         ({"dones": [0, 1, 0, 0, 1], "timeouts": [0, 1, 0, 0, 0]}, [1, 4], [4], None),
         ({"episode_starts": [1, 0, 0, 1, 0]}, [2, 4], [], None),
-        ({"episode_ids": [0, 0, 1, 0, 0]}, [1, 2, 4], [], "interleaved"),
-        ({}, [], [], "data.split_at_jumps"),
+        ({"episode_ids": [0, 0, 1, 0, 0]}, [1, 3, 4], [], "come back"),
+        ({"dones": [0, 1, 0, 0, 1], "terminals": [0, 1, 0, 0, 0]}, [1, 4], [1], None),
+        ({}, [], [], "no end flags"),
     ],
 )
 def test_where_flat_episodes_end(marks, ends, terminals, warning):
@@ -185,7 +186,7 @@ def test_where_flat_episodes_end(marks, ends, terminals, warning):
     ("arrays", "message"),
     [
         ({"states": np.zeros(3)}, "ambiguous: both obs and states"),
-        ({"dones": np.zeros(3), "Terminals": np.zeros(3)}, "ambiguous: both dones and Terminals"),
+        ({"terminated": np.zeros(3), "Terminals": np.zeros(3)}, "ambiguous: both terminated and Terminals"),
         ({"obs": np.zeros((3, 8, 8, 3), np.uint8)}, "images.*Encode each image"),
         ({"obs": np.array([{"a": 1}] * 3)}, "pickle.*observations/position"),
         ({"episode": np.array([None] * 3)}, "episode is stored as a pickle"),

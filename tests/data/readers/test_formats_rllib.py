@@ -103,7 +103,8 @@ def test_packed_columns_are_refused():
 def test_with_column_keys_it_is_a_table():
     rows = [{"obs": float(step), "new_obs": 9.0, "actions": 0.5, "level": step + 0.25} for step in range(3)]
     assert load(parquet(rows)).info.format == "RLlib Parquet"
-    assert load("log.parquet", observations=("level",), actions=("actions",)).observations[0, 0] == 0.25
+    keys = {"observations": ("level",), "actions": ("actions",), "next_observations": ("none",)}
+    assert load("log.parquet", **keys).observations[0, 0] == 0.25
 
 
 def tensors(rows, metadata):
@@ -191,7 +192,10 @@ def test_recordings_by_rllib_itself():
     done = finish(subprocess.Popen(script, text=True, start_new_session=True, **pipes))
     assert done.status == 0, done.err
     for name in ("columns", "episodes", "json"):
-        dataset, sampled = load(name), json.loads(Path(f"{name}.expected").read_text())
+        dataset, sampled = (
+            load(name, rescale_actions="none", time_limit="none"),
+            json.loads(Path(f"{name}.expected").read_text()),
+        )
         spans = map(slice, dataset.episode_starts[:-1], dataset.episode_starts[1:])
         read = [
             [*(getattr(dataset, array)[span].tolist() for array in ("observations", "actions", "terminals"))]
@@ -199,7 +203,10 @@ def test_recordings_by_rllib_itself():
         ]
         assert sorted(read) == sorted(sampled), name
         assert dataset.spaces.discrete == (name != "episodes")
-    assert any("normalize_actions" in warning for warning in load("episodes").info.warnings)
+    with pytest.raises(DataError, match=r"normalize_actions.*data.rescale_actions=\[-2.0, 2.0\]"):
+        load("episodes")
+    recorded, torques = (load("episodes", rescale_actions=scale).actions for scale in ("none", (-2, 2)))
+    np.testing.assert_allclose(torques, 2 * recorded.clip(-1, 1), atol=1e-6)
     assert load("flattened").observations[0].tolist().count(1) == 3
     with pytest.raises(DataError, match="pickle"):
         load("packed")

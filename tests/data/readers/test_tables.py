@@ -74,6 +74,18 @@ SAVED = {
     "numpy with spaces": "# " + CLEAN.replace(",", " "),
     "units": CLEAN.replace("\n", "\n-,s,K,bar,%,EUR\n", 1),
     "index": "".join(f"{i - 1 if i else ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
+    "two rows of units": CLEAN.replace("\n", "\n-,TS,K,bar,%,EUR\n,,Avg,Avg,Smp,Tot\n", 1),
+    "units in cells": CLEAN.replace(".5,", ".5 °C,", 2).replace("3.5,", "3.5°C,").replace("4.5", "4.5 °C"),
+    "windows": CLEAN.replace("obs_a", "obs_a °C").encode("cp1252"),
+    "unicode text": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "nuls": CLEAN.replace("\n1,0", "\n\0\0\0\n1,0"),
+    "totals": CLEAN + "\nTotal,,12,100,2.5,10\nExported by the historian\n",
+    "comments": "# a note\n" + CLEAN.replace("\n1,0", "\n# another\n1,0"),
+    "a cut row": CLEAN + "1,2,5",
+    "a cut cell": CLEAN + "1,2,5.5,50,0.5,0.",
+    "spaces and quotes": CLEAN.replace(",0.25,", ', "0.25", '),
+    "some trailing delimiters": CLEAN.replace(",2\n", ",2,,\n"),
     "trailing delimiter": CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
 }
 
@@ -146,6 +158,7 @@ def test_lists_and_nested_objects_expand():
 def test_next_observations_pair_by_name():
     log = text("obs_x,obs_y,action,next_obs_y,next_obs_x\n1,2,0,4,3\n")
     assert log.next_observations.tolist() == [[3, 4]]
+    assert text("obs_x,action,next_x\n1,0,3\n").next_observations.tolist() == [[3]]
 
 
 @pytest.mark.parametrize(
@@ -156,7 +169,14 @@ def test_next_observations_pair_by_name():
         (CLEAN, {"actions": (6,)}, "from 0 to 5"),
         (CLEAN, {"observations": ("obs_a", "action"), "actions": ("action",)}, "in both"),
         ("Ab,aB,action\n1,2,3\n", {"observations": ("ab",)}, "positions 0, 1"),
-        (CLEAN + "1,2,5", {}, "Line 6 of a.csv has 3 cells.*cut off"),
+        (CLEAN.replace("3.5,30,0.75,3", "3.5"), {}, "Line 4 of a.csv has 3 cells.*cut off"),
+        ('obs,action,note\n1,0,"a\n2,0,b\n3,0,c\n4,0,d\n', {}, "a quote is opened"),
+        ("state,temp,flow,action\n1,2,3,4\n2,3,4,5\n", {}, "state alone, or also temp, flow. Set data.observations"),
+        ("obs,action,action_2\n1,2,3\n", {}, "action alone, or action, action_2. Set data.actions"),
+        ("act_temp,flow,valve\n1,2,3\n", {}, "act may mean an action or an actual value. Set data.actions"),
+        ("obs_x,obs_y,action,next_x\n1,2,3,4\n", {}, "Set data.next_observations"),
+        ("obs,action\n1.5 kW,0\n1.6 kW,0\n900 W,0\n", {}, "'900 W' in row 2.*one unit"),
+        ("obs,action\n1,50%\n1,60%\n1,0.7\n", {}, "'0.7' in row 2.*one unit"),
         (CLEAN.replace("2.5", "2,5"), {}, "Line 3 of a.csv has 7 cells"),
         ("Title\n\n" + CLEAN.replace("3.5", "ERR"), {}, r"obs_a is 'ERR' in row 2 \(line 6 of a.csv\)"),
         (CLEAN.replace("\n1,0", "\n,0"), {}, "episode is blank.* row 2"),
@@ -165,8 +185,7 @@ def test_next_observations_pair_by_name():
         ("obs,action,done\n1,0,0\n2,0,2\n", {}, "done is 2 in row 1"),
         ("obs;action\n1,234;0\n2,345;1\n", {}, "data.decimal"),
         ("0,1\n5,6\n", {}, "data.header_line"),
-        ("obs °C,action\n1,2\n".encode("cp1252"), {}, "not UTF-8"),
-        (CLEAN.encode("utf-16"), {}, "not UTF-8"),
+        (CLEAN.replace("obs_a", "Температура воды").encode("cp1251"), {}, "not UTF-8"),
         ("obs,action\n", {}, "no rows"),
         ("", {}, "no rows"),
         ("obs,action\n1,2\n", {"max_gap": 2}, "no time column"),
@@ -239,7 +258,8 @@ def test_files_are_read_in_natural_order_and_matched_by_name():
         ([1, 2, 0, 3], {"time": "none", "observations": ("obs",)}, [[0, 1, 2, 3]], ""),
         ([0, 1, 2, 0, 1], {}, [[0, 1, 2], [3, 4]], "starts again"),
         ([0, 1, 2, 0.01, 1.02, 2.01], {}, [[0, 1, 2], [3, 4, 5]], "starts again"),
-        ([0, 1, 1, 2], {}, [[0, 1, 2, 3]], "repeats the time before it in 1 row, first in row 2"),
+        ([0, 1, 1, 3, 4, 6, 6, 7], {}, [list(range(8))], ""),
+        ([0, 1, 2, 3, 3, 4, 5], {"missing": "split"}, [[0, 1, 2], [3], [4], [5, 6]], "first in row 4"),
     ],
 )
 def test_time_orders_the_rows_and_cuts_the_episodes(times, settings, expected, warning):
@@ -253,6 +273,8 @@ def test_time_orders_the_rows_and_cuts_the_episodes(times, settings, expected, w
     [
         *("%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S.%fZ", "%Y/%m/%d %H:%M", "%d.%m.%Y %H:%M:%S", "%d/%m/%y %H:%M"),
         *("%m/%d/%Y %I:%M:%S %p", "%d-%b-%Y %H:%M:%S", "%B %d, %Y %H:%M", "%a, %d %b %Y %H:%M:%S GMT", "%Y%m%dT%H%M%S"),
+        *("%d-%b-%y %I:%M:%S %p CST", "%a %b %d %H:%M:%S %Y", " %m/%d  %H:%M:%S", "%b %d %H:%M", "%d.%m. %H:%M"),
+        *("%Y-%m-%d %H:%M:%S Europe/Berlin", "%Y-%m-%d %H:%M:%S,%f", "%d %B %Y, %H:%M", "%Y-%m-%d %H:%M UTC+1"),
     ],
 )
 def test_dates_are_read_in_their_usual_spellings(spelling):
@@ -272,6 +294,7 @@ def test_zones_count_and_unclear_times_are_refused():
         (["2024-01-01 10:00:00Z", "2024-01-01 10:00:01"], "time zone"),
         (["2024-01-01", "soon"], "'soon' in row 1"),
         ([0, 2, 1, 1, 0, 2, 1], "not clear"),
+        ([0, 1, 1, 2], "repeats the time before it, with other values, in 1 row, first in row 2"),
     ):
         with pytest.raises(DataError, match=message):
             timed(times)
@@ -299,7 +322,7 @@ def test_a_fault_far_down_is_found_across_batches(monkeypatch):
     lines.insert(4500, "  ")
     log = text("\n".join(lines))
     assert (episodes(log), log.locate(4999)) == ([list(range(5000))], "row 4999 (line 5002 of a.csv)")
-    with pytest.raises(DataError, match="not UTF-8"):
+    with pytest.raises(DataError, match="'°' in row 5000"):
         text("\n".join(lines).encode() + b"\n\xb0,0\n")
 
 
@@ -334,3 +357,57 @@ def test_other_peoples_tables(shared_data, name, settings, shape, count, mean_re
     assert (None if log.rewards is None else round(np.nansum(log.rewards) / count, 1)) == mean_return
     assert log.integer_actions == (name in ("acrobot", "cartpole"))
     assert log.final_states.sum() == 30 if name == "acrobot" else log.final_states is None
+
+
+def test_cells_with_percent_signs_currencies_and_switches():
+    log = text('obs_a;obs_b;obs_c;action\n50,5%;"1.234,50 €";ON;Open\n0;-2,25 €;off;CLOSED\n')
+    assert (log.observations.tolist(), log.actions.tolist()) == ([[50.5, 1234.5, 1], [0, -2.25, 0]], [[1], [0]])
+
+
+def test_a_loggers_file_with_a_title_names_and_two_rows_of_units():
+    head = '"TOA5","Site","CR1000"\n"Clock","AirT","Valve"\n"TS","Deg C","%"\n"","Avg","Smp"\n'
+    log = text(head + "".join(f'"2024-01-01 00:0{i}",{i}.5,{i}\n' for i in range(4)), actions=(2,), time=0)
+    assert (log.names["observations"], episodes(log)) == (("AirT",), [[0.5, 1.5, 2.5, 3.5]])
+
+
+def test_a_batchs_id_marks_episodes_and_so_do_flags_beside_it():
+    log = text("Batch ID,temp,action,done\nB7,0,0,0\nB7,1,0,1\nB7,2,0,0\nB8,3,0,0\n")
+    assert (episodes(log), log.names["observations"]) == ([[0, 1], [2], [3]], ("temp",))
+
+
+def test_a_gap_within_an_id_is_cut():
+    log = text("episode,step,obs,action\n" + "".join(f"0,{step},{step},0\n" for step in (0, 1, 2, 4002, 4003)))
+    assert episodes(log) == [[0, 1, 2], [4002, 4003]]
+
+
+def test_rlds_flags_in_a_table():
+    log = text("obs,action,is_first,is_last,is_terminal\n0,1,1,0,0\n1,0,0,1,1\n2,1,1,0,0\n3,0,0,1,0\n")
+    assert (log.names["observations"], log.final_states.tolist()) == (("obs",), [False, True, False, True])
+
+
+@pytest.mark.parametrize("step", ["15min", "1h"])
+@pytest.mark.parametrize("newest_first", [False, True])
+@pytest.mark.parametrize(("day", "zone"), [("2024-10-26", "Europe/Berlin"), ("2025-03-08", "America/Chicago")])
+def test_a_local_clock_runs_on_through_a_change_of_summer_time(day, zone, step, newest_first):
+    times = pd.date_range(day, periods=200, freq=step, tz=zone)[:: -1 if newest_first else 1]
+    for spelling in ("%Y-%m-%d %H:%M", "%d-%b-%y %I:%M:%S %p %Z"):
+        assert episodes(timed(times.strftime(spelling))) == [list(range(200))[:: -1 if newest_first else 1]]
+
+
+def test_dates_with_no_year_go_on_into_the_next_and_past_february():
+    for first in ("2022-12-31 22:00", "2023-02-28 22:00", "2024-02-28 22:00"):
+        assert episodes(timed(pd.date_range(first, periods=30, freq="h").strftime("%m/%d %H:%M"))) == [list(range(30))]
+    assert episodes(timed([" 01/13  23:45:00", " 01/13  24:00:00", " 01/14  00:15:00"])) == [[0, 1, 2]]
+
+
+def test_exports_that_overlap_are_read_once_and_two_units_are_told_apart():
+    times = pd.date_range("2024-10-27", periods=12, freq="15min")
+    frame = pd.DataFrame({"time": times, "obs": np.arange(12.0), "action": 0.5})
+    log = read_frame(pd.concat([frame[:12], frame[8:], frame[3:4]]))
+    assert (episodes(log), "5 rows had the time and the values" in log.warnings[0]) == ([list(range(12))], True)
+
+    both = pd.concat([frame.assign(unit="A"), frame.assign(unit="B", obs=frame.obs + 100)]).sort_values("time")
+    with pytest.raises(DataError, match="such as unit") as refusal:
+        read_frame(both)
+    assert refusal.value.likely == {"data.episode": "unit"}
+    assert episodes(read_frame(both, episode="unit")) == [list(range(12)), list(range(100, 112))]

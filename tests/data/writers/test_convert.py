@@ -80,7 +80,8 @@ def test_column_names_are_kept():
 
 
 def test_steps_that_do_not_join_up_start_a_new_episode():
-    dataset = load(npz(obs=column(0, 1, 5), next_obs=column(1, 2, 6), acts=column(0, 0.5, 1), rews=[1, 1, 1]))
+    path = npz(obs=column(0, 1, 5), next_obs=column(1, 2, 6), acts=column(0, 0.5, 1), rews=[1, 1, 1])
+    dataset = load(path, split_at_jumps=False)
     result = convert(dataset, "out")
     assert (pairs(load("out")), result["episodes"]) == (pairs(dataset), 2)
     assert ["episodes are cut" in note for note in result["notes"]] == [True]

@@ -1,6 +1,6 @@
-"""Tables: CSV, TSV, Parquet and JSON lines, and DataFrames."""
+"""Tables: CSV, workbooks, Parquet and JSON lines, and DataFrames."""
 
-import contextlib
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,8 +12,8 @@ from rlx.core.errors import DataError
 from rlx.data.chunks import Spool, spans
 from rlx.data.readers.log import Log
 from rlx.data.readers.table import files as table_files
-from rlx.data.readers.table.source import TableSource, database
-from rlx.data.settings import ReadingSettings
+from rlx.data.readers.table.source import TableSource
+from rlx.data.settings import Column, ReadingSettings
 
 
 def is_table(file: Path) -> bool:
@@ -21,31 +21,31 @@ def is_table(file: Path) -> bool:
 
 
 def read(files: list[Path], settings: ReadingSettings, scratch: Path) -> Log:
-    """One log of all the files. No episode runs from one file into the next."""
-    with workplace(scratch) as (folder, connection):
-        return _log(sources(files, settings, folder, connection), settings, folder, connection)
+    """One log of all the files. No episode runs from one file into the next, unless they are put on one clock."""
+    if settings.sheet is not None and not any(table_files.kind(file) == "workbook" for file in files):
+        raise DataError("data.sheet names a workbook's sheet, and this is no workbook. Leave that setting out.")
+    return read_sources(sources(files, settings, workplace(scratch)), settings, scratch)
 
 
-def sources(files: list[Path], settings: ReadingSettings, folder: Path, connection: Any) -> Iterator[TableSource]:
-    """Each file in natural order, opened when its turn comes."""
+def sources(
+    files: list[Path], settings: ReadingSettings, folder: Path, usual_sheet: Column | None = None
+) -> Iterator[TableSource]:
+    """Each file in natural order, opened when its turn comes. `usual_sheet` is read where a workbook has several."""
     files = sorted(files, key=lambda file: _natural(str(file)))
     for number, (file, label) in enumerate(zip(files, table_files.labels(files), strict=True)):
-        yield table_files.open_file(file, label, folder / f"file-{number}", settings, connection)
+        yield table_files.open_file(file, label, folder / f"file-{number}", settings, usual_sheet)
 
 
 def read_frame(frame: Any, settings: ReadingSettings, scratch: Path) -> Log:
     from rlx.data.readers.table.typed import open_frame
 
-    with workplace(scratch) as (folder, connection):
-        return _log([open_frame(frame)], settings, folder, connection)
+    return read_sources([open_frame(frame)], settings, scratch)
 
 
-@contextlib.contextmanager
-def workplace(scratch: Path) -> Iterator[tuple[Path, Any]]:
+def workplace(scratch: Path) -> Path:
     folder = scratch / "table-reader"
     folder.mkdir(parents=True, exist_ok=True)
-    with database(folder) as connection:
-        yield folder, connection
+    return folder
 
 
 def _natural(text: str) -> list[Any]:
@@ -53,34 +53,56 @@ def _natural(text: str) -> list[Any]:
     return [int(part) if index % 2 else part.casefold() for index, part in enumerate(re.split(r"([0-9]+)", text))]
 
 
-def _log(tables: Iterable[TableSource], settings: ReadingSettings, folder: Path, connection: Any) -> Log:
+def on_one_clock(
+    tables: Iterable[TableSource], settings: ReadingSettings, folder: Path
+) -> tuple[Iterable[TableSource], ReadingSettings]:
+    """The tables, pivoted and resampled if they need it, and the settings that then read them."""
+    from rlx.data.readers.table.pivot import pivoted
+    from rlx.data.readers.table.series import long_columns
+
+    tables = iter(tables)
+    first = next(tables)
+    tables, long = itertools.chain([first], tables), bool(first.names and long_columns(first.names, settings))
+    if not long and settings.resample is None:
+        return tables, settings
+    table, settings = pivoted(tables, settings, folder, long=long)
+    return [table], settings
+
+
+def read_sources(tables: Iterable[TableSource], settings: ReadingSettings, scratch: Path) -> Log:
     from rlx.data.readers.table.collecting import Collector
     from rlx.data.readers.table.ordering import arrange
 
-    collector = Collector(settings, folder, connection)
+    tables, settings = on_one_clock(tables, settings, folder := workplace(scratch))
+    collector = Collector(settings, folder)
     for source in tables:
         collector.add(source)
-    if not collector.rows:
-        raise DataError("The table has no rows of data.")
-    arrays, marks = collector.finish()
-    ids = collector.ids
+    (arrays, marks), ids, first = collector.finish(), collector.ids, collector.sources[0]
     plan = arrange(marks, settings, lambda: sorted(range(len(ids)), key=lambda i: (ids[i][0], _natural(ids[i][1]))))
     order = plan.order
     if order is not None:
         arrays = {name: _gathered(array, order, folder / f"ordered-{name}") for name, array in arrays.items()}
     return Log(
-        format=collector.sources[0].format,
+        format=first.format,
         observations=arrays["observations"],
         actions=arrays["actions"],
         rewards=arrays["rewards"][:, 0] if "rewards" in arrays else None,
         costs=arrays.get("costs"),
+        masks=arrays.get("masks"),
         next_observations=arrays.get("next_observations"),
         terminals=plan.terminals,
         ends=plan.ends,
-        marked_episodes=marks.has_ids,
+        marked_episodes=not marks.flags_end,
+        tells_ends_apart=bool({"truncated", "last"} & set(collector.choice)),
+        timeouts=(marks.truncations if order is None else marks.truncations[order]),
+        times=plan.times,
+        dated=marks.in_seconds,
+        from_sensors=marks.in_seconds or not marks.has_ids,
+        known_gaps=first.known_gaps,
+        filled=first.filled,
         final_states=plan.final_states if plan.final_states.any() else None,
         integer_actions=collector.integer_actions,
-        names=collector.names,
+        names=collector.array_names,
         locate=lambda row: marks.locate(int(row if order is None else order[row])),
         warnings=[*dict.fromkeys(collector.warnings), *plan.warnings],
     )

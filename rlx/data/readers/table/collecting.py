@@ -1,267 +1,129 @@
-"""Streaming the chosen columns of one or more tables to disk, as numbers."""
+"""Collecting a table's steps: their numbers, and the marks that say how to arrange them."""
 
-import bisect
+import contextlib
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from rlx.core.errors import DataError, suggest
-from rlx.data.chunks import Spool
-from rlx.data.dataset import check_size
-from rlx.data.readers.table import cells as convert
-from rlx.data.readers.table.cells import BadCell
-from rlx.data.readers.table.columns import Choice, choose, listed, matching
+from rlx.data.chunks import spans
+from rlx.data.readers.table.cells import BadCell, FirstRows, holds_integers
+from rlx.data.readers.table.columns import Choice, choose, is_batch, is_done
 from rlx.data.readers.table.ordering import Marks
-from rlx.data.readers.table.source import Cells, TableSource
-from rlx.data.readers.table.times import Dates, holds_dates, holds_times_of_day, on_days, past_midnight
+from rlx.data.readers.table.reading import FLAGS, ColumnReader
+from rlx.data.readers.table.source import Cells
 from rlx.data.settings import ReadingSettings
 
 _ARRAYS = {name: name for name in ("observations", "actions", "next_observations")} | {
     "reward": "rewards",
     "cost": "costs",
+    "action_mask": "masks",
 }
 """The log's array for each key."""
 
 
-class Collector:
-    """The first table decides which columns are used. The others must have columns of the same names."""
-
-    or_else = "or set data.missing=split to drop such rows."
-    """The last way out that a message about a bad cell offers."""
-
-    def __init__(self, settings: ReadingSettings, folder: Path, connection: Any) -> None:
-        self.settings, self.folder, self.connection = settings, folder, connection
-        self.lenient = settings.missing == "split"
-        self.rows = 0
-        self.sources: list[TableSource] = []
-        self.starts: list[int] = []
-        self.warnings: list[str] = []
-        self.names: dict[str, tuple[str, ...]] = {}
+class Collector(ColumnReader):
+    def __init__(self, settings: ReadingSettings, folder: Path) -> None:
+        super().__init__(settings, folder)
         self.integer_actions = True
-        self.ids: list[tuple[int, str]] = []
-        """Each episode's file and id."""
-        self._choice: Choice = {}
-        self._widths: dict[tuple[str, int], int | None] = {}
-        self._spools: dict[str, Spool] = {}
-        self._dates: Dates | None = None
-        self._of_day = False
-        self._days: int | None = None
-        """The first file's column of dates, if its times are times of day."""
-        # These three are the current file's.
-        self._columns: Choice = {}
-        self._codes: dict[str, int] = {}
-        self._decimal: str | None = None
+        self._first_rows: list[Cells] = []
 
-    def add(self, source: TableSource) -> None:
-        check_size(columns=len(source.names))
-        before = self.rows
-        for batch in source.batches:
-            batch = [convert.plain(cells) for cells in batch]
-            if self.rows == before:
-                self._begin(source, batch)
-            check_size(rows=self.rows + len(batch[0]))
-            for name, values in self._converted(batch).items():
-                if name not in self._spools:
-                    self._spools[name] = Spool(self.folder / name, values.dtype)
-                self._spools[name].append(values)
-            self.rows += len(batch[0])
-        self.warnings += source.warnings
-        if self.rows == before:
-            self.warnings.append(f"{source.label} has no rows of data. Remove it, or save it again.")
-
-    def locate(self, row: int) -> str:
-        number = bisect.bisect_right(self.starts, row) - 1
-        return self.sources[number].locate(row - self.starts[number])
+    @property
+    def array_names(self) -> dict[str, tuple[str, ...]]:
+        return {_ARRAYS[role]: names for role, names in self.names.items()}
 
     def finish(self) -> tuple[dict[str, np.ndarray], Marks]:
         """The log's arrays in the files' order, and what says how to arrange them."""
-        found = {name: spool.finish() for name, spool in self._spools.items()}
-        times, none = found.get("time"), np.zeros(self.rows, dtype=bool)
-        if times is not None and times.ndim == 2:
-            times = times[:, self._date_order(times)]
-            if self._of_day and self._days is None:
-                times = past_midnight(times)
+        found, none = self.arrays(), np.zeros(self.rows, dtype=bool)
+        arrays = {name: found[role] for role, name in _ARRAYS.items() if role in found}
         files = np.repeat(np.arange(len(self.starts), dtype=np.int32), np.diff(self.starts, append=self.rows))
-        marks = Marks(
+        terminals, truncations, no_action = (
+            found.get("terminal", none),
+            found.get("truncated", none),
+            found["no_action"],
+        )
+        if truncations.any() and terminals[truncations].all() and is_done(self.name_of("terminal")):
+            terminals = terminals & ~truncations  # such a `done` is set at ends of both kinds
+        if "first" in found:
+            truncations = truncations | np.roll(found["first"], -1)
+        if "last" in found:  # in RLDS, that row holds the final observation, and its action means nothing
+            truncations, no_action = truncations | found["last"], no_action | (found["last"] & self._ends_on_a_state)
+
+        def alike(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+            same = np.ones(len(rows), dtype=bool)
+            for array in arrays.values():
+                for span in spans(len(rows), array.shape[1]):
+                    one, other = array[rows[span]], array[others[span]]
+                    same[span] &= ((one == other) | (np.isnan(one) & np.isnan(other))).all(axis=1)
+            return same
+
+        return arrays, Marks(
             groups=found.get("episode", files),
             has_ids="episode" in found,
-            times=times,
-            time_name=self.sources[0].names[self._choice["time"][0]] if times is not None else "",
-            in_seconds=self._dates is not None,
-            terminals=found.get("terminal", none),
-            truncations=found.get("truncated", none),
-            no_action=found["no_action"],
+            flags_end="episode" not in found or (self.settings.episode is None and is_batch(self.name_of("episode"))),
+            times=found.get("time"),
+            time_name=self.name_of("time") if "time" in found else "",
+            in_seconds=self.dates is not None,
+            local_clock=self.dates is not None and not self.dates.zoned,
+            terminals=terminals,
+            truncations=truncations,
+            no_action=no_action,
             no_reward=found["no_reward"],
             locate=self.locate,
+            alike=alike,
+            unit_column=self._unit_column,
         )
-        return {name: found[role] for role, name in _ARRAYS.items() if role in found}, marks
+
+    @property
+    def _ends_on_a_state(self) -> bool:
+        return "next_observations" not in self.choice
+
+    def _unit_column(self) -> str | None:
+        """A column of a few values that tells apart the first rows which share a time."""
+        rows, candidates = len(self._first_rows[0]), []
+        for name, cells in zip(self.sources[0].names, self._first_rows, strict=True):
+            with contextlib.suppress(pa.ArrowException):
+                pairs = pa.table({"time": self._first_rows[self.choice["time"][0]], "unit": cells})
+                if len(pairs.group_by(pairs.column_names).aggregate([])) == rows >= 3 * len(cells.unique()):
+                    candidates.append((len(cells.unique()), name))
+        return min(candidates)[1] if candidates else None
 
     def _choose(self, names: list[str], batch: list[Cells]) -> Choice:
-        return choose(names, lambda i: convert.looks_numeric(batch[i]), self.settings, self.warnings)
-
-    def _begin(self, source: TableSource, batch: list[Cells]) -> None:
-        if not self.sources:
-            self._choice = self._choose(source.names, batch)
-            days = self._choice.pop("date", [None])[0]
-            if "time" in self._choice and holds_dates(batch[self._choice["time"][0]]):
-                self._dates = Dates(self.connection)
-                self._of_day = holds_times_of_day(batch[self._choice["time"][0]])
-                self._days = days if self._of_day else None
-        self.sources.append(source)
-        self.starts.append(self.rows)
-        self._columns = {role: [self._same(i, source) for i in columns] for role, columns in self._choice.items()}
-        self._codes, self._decimal = {}, self.settings.decimal
-
-    def _same(self, column: int, source: TableSource) -> int:
-        """Where this file has a column of the first file."""
-        first = self.sources[0]
-        if source.names == first.names:
-            return column
-        name = first.names[column]
-        if len(found := matching(name, source.names)) != 1:
-            raise DataError(
-                f"{first.label} has a column {name}, and {source.label} has {len(found) or 'none'} of that name. "
-                f"{suggest(name, source.names)} Its columns: {listed(source.names)}. Give all files the same names."
-            )
-        return found[0]
+        return choose(names, FirstRows(batch), self.settings, self.warnings)
 
     def _converted(self, batch: list[Cells]) -> dict[str, np.ndarray]:
-        self._settle_decimal(batch)
-        if self._days is not None:
-            time = self._columns["time"][0]
-            batch[time] = on_days(batch[self._same(self._days, self.sources[-1])], batch[time])
-        found = {}
-        for role, columns in self._columns.items():
-            parts = []
-            for place, column in enumerate(columns):
-                try:
-                    parts.append(self._column(role, place, batch[column]))
-                except BadCell as bad:
-                    raise self._refusal(column, bad) from None
-            found[role] = np.column_stack(parts) if role in _ARRAYS else parts[0]
-            if role in _ARRAYS and not self.rows:
-                self._name(role, parts)
+        found = super()._converted(batch)
+        self._first_rows = self._first_rows or batch
         self.integer_actions = self.integer_actions and all(
-            convert.holds_integers(batch[i]) for i in self._columns.get("actions", ())
+            holds_integers(batch[i]) for i in self._columns.get("actions", ())
         )
-        no_action = np.isnan(found["actions"]).all(axis=1) if "actions" in found else np.zeros(len(batch[0]), bool)
-        no_reward = np.isnan(found["reward"][:, 0]) if "reward" in found else np.zeros_like(no_action)
+        none = np.zeros(len(batch[0]), dtype=bool)
+        no_action = np.isnan(found["actions"]).all(axis=1) if "actions" in found else none
+        no_reward = np.isnan(found["reward"][:, 0]) if "reward" in found else none
         if "next_observations" in found:  # a row that leads somewhere is a step, whatever else it lacks
             leads_nowhere = np.isnan(found["next_observations"]).all(axis=1)
             no_action, no_reward = no_action & leads_nowhere, no_reward & leads_nowhere
         self._check_blanks(found, no_action | no_reward)
+        if self.settings.action_shift or self.settings.missing == "hold":  # a blank then marks no final state
+            no_action, no_reward = none, none if self.settings.action_shift else no_reward
         return {**found, "no_action": no_action, "no_reward": no_reward}
-
-    def _refusal(self, column: int, bad: BadCell) -> DataError:
-        name = self.sources[-1].names[column] or f"Column {column}"
-        return DataError(f"{name} is {bad.value} in {self.locate(self.rows + bad.row)}. {bad.advice}")
-
-    def _name(self, role: str, parts: list[np.ndarray]) -> None:
-        names: list[str] = []
-        for column, part in zip(self._columns[role], parts, strict=True):
-            name = self.sources[0].names[column].strip() or f"column {column}"
-            names += [name] if part.ndim == 1 else [f"{name}[{i}]" for i in range(part.shape[1])]
-        check_size(columns=len(names))
-        self.names[_ARRAYS[role]] = tuple(names)
-
-    def _column(self, role: str, place: int, cells: Cells) -> np.ndarray:
-        decimal = self._decimal or "point"
-        if role == "episode":
-            return self._episodes(cells)
-        if role == "time" and self._dates is not None:
-            return self._dates.seconds(cells, lenient=self.lenient)
-        if role in ("terminal", "truncated"):
-            advice = f"An end flag must be 0 or 1, true or false, or yes or no. Mend it, or set data.{role}."
-            values = convert.numbers(cells, decimal, lenient=self.lenient, advice=advice)
-            if len(wrong := np.flatnonzero((values != 0) & (values != 1) & ~np.isnan(values))):
-                raise BadCell(wrong[0], f"{values[wrong[0]]:g}", advice)
-            return values
-        advice = f"It must be a number, with a decimal {decimal}. Mend it, choose data.{role} anew, {self.or_else}"
-        width = self._widths.get((role, place))
-        if role != "time" and (width or (not self.rows and convert.holds_lists(cells))):
-            values = convert.matrix(cells, width, lenient=self.lenient, advice=advice)
-            self._widths[role, place] = values.shape[1]
-            if role in ("reward", "cost") and values.shape[1] > 1:
-                raise BadCell(0, f"a list of {values.shape[1]}", f"Set data.{role} to a column of single numbers.")
-            return values
-        return convert.numbers(cells, decimal, lenient=self.lenient, advice=advice)
-
-    def _episodes(self, cells: Cells) -> np.ndarray:
-        """A number for each id, and -1 for a blank."""
-        try:
-            encoded = convert.trimmed(cells.cast(pa.string())).dictionary_encode()
-        except pa.ArrowException:
-            raise BadCell(0, f"of type {cells.type}", "Set data.episode to a column of numbers or text.") from None
-        codes = []
-        for name in pc.replace_substring_regex(encoded.dictionary, r"^(\d+)[.,]0$", r"\1").to_pylist():
-            if name not in self._codes:
-                self._codes[name] = len(self.ids)
-                self.ids.append((len(self.sources), name))
-            codes.append(self._codes[name])
-        return np.asarray(np.array([*codes, -1], dtype=np.int32)[encoded.indices.fill_null(-1).to_numpy()])
-
-    def _settle_decimal(self, batch: list[Cells]) -> None:
-        if self._decimal is not None:
-            return
-        roles = [role for role in self._columns if role != "episode" and (role != "time" or self._dates is None)]
-        texts = [i for role in roles for i in self._columns[role] if convert.is_text(batch[i])]
-        points, commas = ({i: convert.decimal_votes(batch[i], mark) for i in texts} for mark in ".,")
-        for_point, for_comma = (sum(count for count, _ in votes.values()) for votes in (points, commas))
-        if for_point or for_comma:
-            self._decimal = "point" if for_point >= for_comma else "comma"
-            return
-        for column, (_, unsure) in [*commas.items(), *(points.items() if self.sources[-1].delimiter == ";" else ())]:
-            if len(unsure):
-                advice = "Its mark may be decimal, or may group thousands. Set data.decimal to point or comma."
-                raise self._refusal(column, BadCell(unsure[0], repr(batch[column][int(unsure[0])].as_py()), advice))
-        if any(len(unsure) for _, unsure in points.values()):
-            self._decimal = "point"
 
     def _check_blanks(self, found: dict[str, np.ndarray], no_step: np.ndarray) -> None:
         """Refuse a blank id, time or flag, or have its row dropped. A final state needs only its id."""
-        for role in ("episode", "time", "terminal", "truncated"):
+        for role in ("episode", "time", *FLAGS):
             if (values := found.get(role)) is None:
                 continue
             blank = values < 0 if role == "episode" else ~np.isfinite(values).reshape(len(values), -1).any(axis=1)
             blank &= ~no_step | (role == "episode")
             if blank.any():
                 self._blank_marks(role, blank)
-            found["observations"][blank] = np.nan
-            if role in ("terminal", "truncated"):
+            found["observations"][blank] = np.inf if self.settings.missing == "hold" else np.nan  # NaN would be held
+            if role in FLAGS:
                 found[role] = values == 1
 
     def _blank_marks(self, role: str, blank: np.ndarray) -> None:
         """Called with the rows of a batch whose id, time or flag is blank."""
         if not self.lenient:
             advice = f"Fill it in, set data.{role}=none to ignore the column, {self.or_else}"
-            raise self._refusal(self._columns[role][0], BadCell(int(blank.argmax()), "blank or not finite", advice))
-
-    def _date_order(self, times: np.ndarray) -> int:
-        """Which of the two readings of the dates holds: 0 for day first, 1 for month first."""
-        failed = np.isnan(times)
-        only = [np.flatnonzero(failed[:, 1 - order] & ~failed[:, order]) for order in (0, 1)]
-        if self.settings.date_order is not None:
-            order = int(self.settings.date_order == "month_first")
-            if len(only[1 - order]):
-                raise DataError(
-                    f"data.date_order is {self.settings.date_order}, "
-                    f"but the date in {self.locate(int(only[1 - order][0]))} can only be read the other way."
-                )
-            return order
-        if len(only[0]) and len(only[1]):
-            raise DataError(
-                f"The date in {self.locate(int(only[0][0]))} has its day first, and that in "
-                f"{self.locate(int(only[1][0]))} its month. Write all dates one way."
-            )
-        if len(only[0]) or len(only[1]):
-            return int(len(only[1]) > 0)
-        shift = times[:, 0] - times[:, 1]
-        if not failed.all() and np.nanmax(shift) - np.nanmin(shift) > 1:  # within one day, both give the same steps
-            raise DataError(
-                f"The date in {self.locate(int(np.argmax(np.abs(shift) > 1)))} may have its day or its month first, "
-                "and no other date settles it. Set data.date_order to day_first or month_first."
-            )
-        return 0
+            bad = BadCell(int(blank.argmax()), "blank or not finite", advice, droppable=True)
+            raise self._refusal(self._columns[role][0], bad)

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from typing import Protocol
 
 from rlx.core.errors import DataError, suggest
 from rlx.data.settings import Column, TableSettings
@@ -10,25 +11,36 @@ from rlx.data.settings import Column, TableSettings
 Choice = dict[str, list[int]]
 """The positions of the columns under each key, and under `date` a column of days beside the time."""
 
+_BATCH = "(batch|lot|trial|campaign|charge)(id|index|number|num|nr|no)|run(id|index|number|num|nr|no)|batch|lot|trial"
 _SINGLE = {
-    "reward": ("rewards?|rews?",),
-    "terminal": ("(is)?(terminals?|terminateds?|terminations?)", "(is)?dones?"),
-    "truncated": ("(is)?(truncateds?|truncations?|timeouts?|timedout)",),
-    "episode": ("(episodes?|eps?|traj|trajectory)(id|index|idx|number|num|no)?",),
+    "reward": ("rewards?|rews?", "nextreward"),
+    "terminal": ("(is|next)?(terminals?|terminateds?|terminations?)", "(is|next)?dones?"),
+    "truncated": ("(is|next)?(truncateds?|truncations?|timeouts?|timedout)",),
+    "episode": ("(episodes?|eps?|traj|trajectory)(id|index|idx|number|num|no)?", _BATCH),
     "time": (
-        "timestamp|datetime",
-        "time(s|sec|secs|seconds|ms|min|h|utc)?",
-        "date",
-        "(time)?steps?|step(id|index|number)|iteration|transitionnumber",
+        "timestamp(utc|local)?|datetime(utc|local)?|zeitstempel|datumuhrzeit|ts",
+        "time(s|sec|secs|seconds|ms|min|h|utc|local)?|(local|utc)time|(uhr)?zeit",
+        "date|datum",
+        "(time)?steps?|step(id|index|number)|iteration|transitionnumber|frameindex",
     ),
+    "first": ("isfirst",),
+    "last": ("islast",),
 }
-"""Patterns for each key's usual names, the most trusted first."""
-_LISTS = ("observations", "actions", "next_observations")
+"""Patterns for each part's usual names, the most trusted first. The last two are RLDS's flags, and have no key."""
+_LONG = {
+    "tag": "(tag|point|variable|signal|sensor|channel|metric|parameter|item|entity|field|measurement)"
+    "(name|id|path)?|name",
+    "value": "value|val|wert|reading",
+    "quality": "quality|qual|status",
+}
+_LISTS = ("observations", "actions", "next_observations", "action_mask")
 _OBSERVATION = re.compile(r"(obs|observations?|states?)(?![a-z])|statefeature")
 _ACTION = re.compile(r"(acts?|actions?)(?![a-z])")
 _ABOUT_ACTIONS = re.compile(r"_(prob|probs|probability|probabilities|logp|log|logits|dist|mask)(_|$)")
+_MASK = re.compile(r"(actions?_?masks?|(valid|legal|allowed|avail|available)_actions?)(?![a-z])")
 _NEXT = re.compile(r"^next_?|^new_(?=obs|state)|_next(?![a-z])")
-_INDEX = re.compile(r"|#|unnamed:\d+|index|indexlevel\d+|level0")
+_INDEX = re.compile(r"|#|unnamed:\d+|index|indexlevel\d+|level0|record")
+_BOOKKEEPING = re.compile(r"(.*_)?(id|index|seed|cost|return|discount|success|logp|log_prob|info)s?(_.*)?|t|value")
 
 
 def key(name: str) -> str:
@@ -45,13 +57,34 @@ def _bare(name: str) -> str:
     return re.sub(r"\(.*\)|\[.*\]|[\W_]", "", name.casefold())
 
 
+def usual(role: str, names: list[str]) -> list[int]:
+    """The columns that have one of a part's usual names."""
+    pattern = _LONG.get(role) or "|".join(_SINGLE[role])
+    return [i for i, name in enumerate(names) if re.fullmatch(pattern, _bare(name))]
+
+
+def is_batch(name: str) -> bool:
+    return bool(re.fullmatch(_BATCH, _bare(name)))
+
+
+def is_done(name: str) -> bool:
+    return "done" in _bare(name)
+
+
+def has_actions(names: list[str], settings: TableSettings) -> bool:
+    """Whether a column is an action, or is named in data.observations."""
+    given = [item for item in (*(settings.actions or ()), *(settings.observations or ())) if isinstance(item, str)]
+    return any(_ACTION.match(_words(name)) for name in names) or any(matching(item, names) for item in given)
+
+
 def is_known(name: str, settings: TableSettings) -> bool:
     """Whether a cell is one of the usual names, or one that the settings give."""
-    given = [getattr(settings, role) for role in _SINGLE]
+    given = [getattr(settings, role, None) for role in (*_SINGLE, *_LONG)]
     given += [item for role in _LISTS for item in getattr(settings, role) or ()]
     words = _words(name)
     return (
-        any(re.fullmatch(pattern, _bare(name)) for patterns in _SINGLE.values() for pattern in patterns)
+        (any(usual(role, [name]) for role in _SINGLE) and _bare(name) != "ts")  # under a logger's names, it is a unit
+        or _bare(name) in ("tag", "tagname", "value")
         or (len(name) < 40 and bool(_OBSERVATION.match(words) or _ACTION.match(words)))
         or any(isinstance(item, str) and key(item) == key(name) for item in given)
     )
@@ -68,26 +101,35 @@ def matching(name: str, names: list[str]) -> list[int]:
     return exact or [i for i, other in enumerate(names) if key(other) == key(name)]
 
 
-def choose(
-    names: list[str],
-    is_numeric: Callable[[int], bool],
-    settings: TableSettings,
-    warnings: list[str],
-    needed: tuple[str, ...] = ("actions", "observations"),
-) -> Choice:
+class Sample(Protocol):
+    """What a table's first rows say of each column."""
+
+    def is_numeric(self, column: int) -> bool: ...
+
+    def is_list(self, column: int) -> bool: ...
+
+    def varies(self, column: int) -> bool: ...
+
+
+def choose_marks(names: list[str], settings: TableSettings, warnings: list[str]) -> tuple[Choice, list[int]]:
+    """The columns that the settings give, and the single ones of usual names. Also the columns that are left."""
     chosen = _given(names, settings, warnings)
-    seen = set(chosen.get("observations", ()))  # an observation may also be the time, say
     taken = {i for role, columns in chosen.items() if role != "observations" for i in columns}
-    days = [i for i, name in enumerate(names) if _bare(name) == "date"]
+    days = [i for i, name in enumerate(names) if _bare(name) in ("date", "datum")]
     free = [i for i, name in enumerate(names) if i not in taken and not _INDEX.fullmatch(key(name))]
+    seen = chosen.get("observations", ())  # an observation may also be the time, say, but Ts is then a temperature
     for role, patterns in _SINGLE.items():
         ranks = [[i for i in free if re.fullmatch(pattern, _bare(names[i]))] for pattern in patterns]
+        ranks = [[i for i in rank if _bare(names[i]) != "ts" or (names[i] == "ts" and i not in seen)] for rank in ranks]
         found = [rank for rank in ranks if rank]
         free = [i for i in free if not any(i in rank for rank in found)]
         if role in chosen or not found:
             continue
         if len(found[0]) > 1:
-            raise DataError(f"{listed(names[i] for i in found[0])} could each be data.{role}. Set it to one of them.")
+            raise DataError(
+                f"{listed(names[i] for i in found[0])} could each be data.{role}. Set it to one of them.",
+                {f"data.{role}": found[0][0]} if role in ("reward", "episode", "time") else None,
+            )
         chosen[role] = found[0]
         if role == "terminal" and len(found) > 1:  # done, beside terminated, also marks the other ends
             chosen["done"] = found[1][:1]
@@ -95,20 +137,27 @@ def choose(
         chosen.setdefault("truncated", done)
     if len(days) == 1 and chosen.get("time") and chosen["time"] != days:
         chosen["date"] = days
+    return chosen, [i for i in free if i not in seen]
 
-    free = [i for i in free if i not in seen]
+
+def choose(
+    names: list[str],
+    sample: Sample,
+    settings: TableSettings,
+    warnings: list[str],
+    needed: tuple[str, ...] = ("actions", "observations"),
+) -> Choice:
+    chosen, free = choose_marks(names, settings, warnings)
     words = {i: _words(names[i]) for i in free}
-    following = [i for i in free if _NEXT.search(words[i])]
-    free = [i for i in free if i not in following and not re.match(r"prev(ious)?_(act|rew)", words[i])]
-    free = [i for i in free if not ("act" in words[i] and _ABOUT_ACTIONS.search(words[i]))]
+    chosen.setdefault("action_mask", [i for i in free if _MASK.match(words[i])])
+    following = [i for i in free if _NEXT.search(words[i]) and not re.search("act(ion)?s?(_|$)|success", words[i])]
+    free = [i for i in free if not _NEXT.search(words[i]) and not re.match(r"prev(ious)?_(act|rew)", words[i])]
+    free = [i for i in free if not (_MASK.match(words[i]) or ("act" in words[i] and _ABOUT_ACTIONS.search(words[i])))]
     if "actions" not in chosen:
-        found_actions = [i for i in free if _ACTION.match(words[i])]
-        chosen["actions"] = [i for i in found_actions if _ACTION.fullmatch(words[i])] or found_actions
-        if others := [i for i in found_actions if i not in chosen["actions"]]:
-            warnings.append(f"Not taken as actions: {listed(names[i] for i in others)}. Set data.actions to use them.")
-        free = [i for i in free if i not in found_actions]
-    if "observations" not in chosen:
-        chosen["observations"] = _observations(names, free, is_numeric, warnings)
+        chosen["actions"] = _actions(names, free, sample) if "actions" in needed else []
+        free = [i for i in free if not _ACTION.match(words[i])]
+    if "observations" not in chosen and (chosen["actions"] or "actions" not in needed):
+        chosen["observations"] = _observations(names, free, sample, warnings)
     for role in needed:
         if not chosen.get(role):
             raise DataError(
@@ -128,7 +177,7 @@ def _given(names: list[str], settings: TableSettings, warnings: list[str]) -> Ch
         if (value := getattr(settings, role, None)) is None:
             continue
         items = value if role in _LISTS else (value,)
-        chosen[role] = [i for item in items for i in _select(item, names, role)]
+        chosen[role] = [i for item in items for i in select(item, names, role)]
         if role not in _LISTS and len(chosen[role]) > 1:
             raise DataError(f"data.{role} must be one column, but matches {listed(names[i] for i in chosen[role])}.")
         if _INDEX.fullmatch(key(names[0])) and any(re.fullmatch(r"[\d:]+", str(item)) for item in items):
@@ -139,7 +188,7 @@ def _given(names: list[str], settings: TableSettings, warnings: list[str]) -> Ch
     return chosen
 
 
-def _select(item: Column, names: list[str], role: str) -> list[int]:
+def select(item: Column, names: list[str], role: str) -> list[int]:
     if isinstance(item, str) and (found := matching(item, names)):
         if len(found) > 1:
             raise DataError(
@@ -170,38 +219,68 @@ def _select(item: Column, names: list[str], role: str) -> list[int]:
     )
 
 
-def _observations(
-    names: list[str], free: list[int], is_numeric: Callable[[int], bool], warnings: list[str]
-) -> list[int]:
-    usual = [i for i in free if _OBSERVATION.match(_words(names[i]))]
-    others = [i for i in free if i not in usual and is_numeric(i)]
-    if usual and others:
+def _actions(names: list[str], free: list[int], sample: Sample) -> list[int]:
+    found = [i for i in free if _ACTION.match(_words(names[i]))]
+    found = [i for i in found if sample.is_numeric(i) or sample.is_list(i)] or found  # action_name is a label
+    bare = [i for i in found if _ACTION.fullmatch(_words(names[i]))]
+    if bare and len(found) > 1:
+        raise DataError(
+            f"It is not clear whether the actions are {names[bare[0]]} alone, or {listed(names[i] for i in found)}. "
+            "Set data.actions to those that the policy should set.",
+            {"data.actions": [names[i] for i in found]},
+        )
+    actual = [i for i in found if re.match(r"act_[^\W\d]", _words(names[i]))]
+    if actual and not any(_OBSERVATION.match(_words(name)) for name in names):
+        raise DataError(
+            f"In {listed(names[i] for i in actual)}, act may mean an action or an actual value. Set data.actions to "
+            f"the columns that the policy should set. The columns: {listed(names)}."
+        )
+    return found
+
+
+def _observations(names: list[str], free: list[int], sample: Sample, warnings: list[str]) -> list[int]:
+    named = [i for i in free if _OBSERVATION.match(_words(names[i]))]
+    others = [i for i in free if i not in named and sample.is_numeric(i)]
+    if not named:
+        if others:
+            warnings.append(
+                f"The remaining numeric columns were taken as the observations: {listed(names[i] for i in others)}. "
+                "Set data.observations if the policy will not have all of them when it acts."
+            )
+        return others
+    readings = [i for i in others if sample.varies(i) and not _BOOKKEEPING.fullmatch(_words(names[i]))]
+    by_chance = all(re.fullmatch(r"state.*|observation|obs", _words(names[i])) and not sample.is_list(i) for i in named)
+    if by_chance and len(readings) >= len(named):
+        raise DataError(
+            f"It is not clear whether the observations are {listed(names[i] for i in named)} alone, or also "
+            f"{listed(names[i] for i in readings)}. Set data.observations to those that the policy will have.",
+            {"data.observations": [names[i] for i in sorted([*filter(sample.is_numeric, named), *readings])]},
+        )
+    if others:
         warnings.append(
             f"These numeric columns are not used: {listed(names[i] for i in others)}. "
             "If the policy should see them, list them with the others in data.observations."
         )
-    elif others:
-        warnings.append(
-            f"The remaining numeric columns were taken as the observations: {listed(names[i] for i in others)}. "
-            "Set data.observations if the policy will not have all of them when it acts."
-        )
-    return usual or others
+    return named
 
 
 def _paired(names: list[str], observations: list[int], following: list[int], warnings: list[str]) -> list[int]:
     """Each observation's next value, matched by name and never by order."""
 
     def stem(i: int) -> str:
-        return re.sub(r"^(observations?|states?)", "obs", key(_NEXT.sub("", _words(names[i]))))
+        return re.sub(r"^(observations?|states?|obs)", "", key(_NEXT.sub("", _words(names[i]))))
 
     by_stem = {stem(i): i for i in following}
     stems = [stem(i) for i in observations]
     if len(by_stem) == len(following) and len(set(stems)) == len(stems) and all(s in by_stem for s in stems):
         return [by_stem[s] for s in stems]
-    warnings.append(
-        f"{listed(names[i] for i in following)} do not pair by name with the observations, and are not used. "
-        "If they are the next observations, set data.next_observations."
-    )
+    unpaired = f"{listed(names[i] for i in following)} do not pair by name with all the observations"
+    if set(by_stem) & set(stems) or any(_OBSERVATION.match(_NEXT.sub("", _words(names[i]))) for i in following):
+        raise DataError(
+            f"{unpaired}: {listed(names[i] for i in observations)}. Set data.next_observations to a column for each, "
+            "in that order, or to none if each row leads to the next."
+        )
+    warnings.append(f"{unpaired}, and are not used.")
     return []
 
 

@@ -1,9 +1,11 @@
 """Telling a table file's kind by its suffixes, and unpacking it."""
 
 import bz2
+import dataclasses
 import gzip
 import lzma
 import os
+import re
 import shutil
 import zipfile
 import zlib
@@ -12,19 +14,32 @@ from typing import Any
 
 from rlx.core.errors import DataError
 from rlx.data.readers.table.source import TableSource
-from rlx.data.settings import TableSettings
+from rlx.data.settings import Column, TableSettings
 
 _KINDS = {
     **dict.fromkeys((".csv", ".tsv", ".txt", ".dat"), "text"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "json"),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "workbook"),
 }
 _PACKED = (".gz", ".zst", ".bz2", ".xz", ".zip")
 
 
 def kind(file: Path) -> str | None:
+    """A log that has been rotated, such as `plant.csv.1.gz`, is of the same kind as the newest."""
     name = Path(file.name.lower())
-    return _KINDS.get(Path(name.stem).suffix if name.suffix in _PACKED else name.suffix)
+    return _KINDS.get(Path(re.sub(r"\.\d+$", "", name.stem if name.suffix in _PACKED else name.name)).suffix)
+
+
+def could_be_table(file: Path, tables: list[Path]) -> bool:
+    """Whether a file of no known kind is named like a table, or starts as one of these does."""
+
+    def first_line(path: Path) -> bytes:
+        with path.open("rb") as content:
+            return content.readline(2**16).strip()
+
+    named = any(suffix.rstrip("~") in _KINDS for suffix in map(str.lower, file.suffixes[-2:]))
+    return named or first_line(file) in set(map(first_line, tables[:3])) - {b""}
 
 
 def labels(files: list[Path]) -> list[str]:
@@ -33,10 +48,11 @@ def labels(files: list[Path]) -> list[str]:
     return [str(file.absolute().relative_to(top)) for file in files]
 
 
-def open_file(file: Path, label: str, copy: Path, settings: TableSettings, connection: Any) -> TableSource:
-    """The table in `file`, which is unpacked to `copy` if it is compressed."""
-    from rlx.data.readers.table.text import open_text
-    from rlx.data.readers.table.typed import open_json, open_parquet
+def open_file(file: Path, label: str, copy: Path, settings: TableSettings, usual_sheet: Column | None) -> TableSource:
+    """The table in `file`. What has to be unpacked or decoded is written to `copy`, under various suffixes."""
+    from rlx.data.readers.table.text import as_utf8, open_text
+    from rlx.data.readers.table.typed import open_parquet
+    from rlx.data.readers.table.workbook import sheet_as_text
 
     path = file
     if file.suffix.lower() in _PACKED:
@@ -50,12 +66,19 @@ def open_file(file: Path, label: str, copy: Path, settings: TableSettings, conne
             raise DataError(f"{label} cannot be unpacked, and may be cut off or damaged: {error}") from error
     if kind(file) == "parquet":
         return open_parquet(path, label)
+    text = copy.with_suffix(".text")
+    if kind(file) == "workbook":
+        source = open_text(sheet_as_text(path, label, settings.sheet, usual_sheet, text), label, settings)
+        return dataclasses.replace(source, format="workbook")
     if kind(file) == "json":
-        return open_json(path, label, connection)
-    return open_text(path, label, settings, connection)
+        from rlx.data.readers.table.json_lines import open_json
+
+        return open_json(as_utf8(path, label, text), label)
+    return open_text(as_utf8(path, label, text), label, settings)
 
 
 def _unpacking(file: Path) -> Any:
+    """fsspec would read only the first file of an archive, and say nothing of the rest."""
     import pyarrow as pa
 
     suffix = file.suffix.lower()

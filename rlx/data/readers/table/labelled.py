@@ -34,12 +34,12 @@ class _Labelled(Collector):
 def read_labelled(name: str, label: str, columns: Sequence[str], scratch: Path) -> tuple[list[str], np.ndarray]:
     """Each row's label, and its numbers as [row, column]."""
     settings = ReadingSettings(episode=label, observations=tuple(columns))
-    with damage_reported(only=(OSError,)), table.workplace(scratch) as (folder, connection):
+    with damage_reported(only=(OSError,)):
         files = [file for file in files_in(DatasetFiles(name).fetch(scratch)) if table.is_table(file)]
         if not files:
-            raise DataError("It is not a table. Give a CSV, TSV, Parquet or JSON lines file.")
-        collector = _Labelled(settings, folder, connection)
-        for source in table.sources(files, settings, folder, connection):
+            raise DataError("It is not a table. Give a CSV file, a workbook, Parquet or JSON lines.")
+        collector = _Labelled(settings, folder := table.workplace(scratch))
+        for source in table.sources(files, settings, folder):
             collector.add(source)
         if not collector.rows:
             return [], np.zeros((0, len(columns)))

@@ -10,11 +10,21 @@ from typing import NamedTuple
 
 from rlx.core.errors import DataError
 from rlx.data.dataset import check_size
-from rlx.data.readers.table.cells import BLANKS
+from rlx.data.readers.table.cells import BLANKS, FALSE, TRUE
 from rlx.data.readers.table.columns import is_known
 from rlx.data.settings import TableSettings
 
-_NUMBER = re.compile(r"[-+−]?(\d+([.,'\u00a0\u202f]\d+)*\.?|[.,]\d+)(e[-+]?\d+)?|[-+]?inf|\[[-+\d\s.,e]*\]", re.I)
+_NUMBER = re.compile(
+    r"[-+−]?[$€£]?(\d+([.,'\u00a0\u202f]\d+)*\.?|[.,]\d+)(e[-+]?\d+)?(\s?[%°€][a-z]?|\s[a-z][a-z/³]{0,4})?"
+    r"|[-+]?inf|\[[-+\d\s.,e]*\]|on|off",
+    re.I,
+)
+_UNIT = re.compile(
+    r"|-+|[(\[].*[)\]]|.{0,5}[°%/].{0,6}|deg.{0,8}|[kmµ]?(s|g|m|v|a|w|wh|pa|hz|bar)|k|c|f|h|min|sec|psi.?|rpm|ppm|gpm|cfm"
+    r"|ts|rn|smp|avg|tot|max|volts|units?",
+    re.I,
+)
+_SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|average|avg|mean|min(imum)?|max(imum)?|count|std\w*)\W*", re.I)
 
 
 class Record(NamedTuple):
@@ -92,6 +102,13 @@ def _is_word(cell: str) -> bool:
     return not _is_number(cell) and cell.strip().lower() not in (*BLANKS, "true", "false")
 
 
+def is_footer(cells: list[str]) -> bool:
+    """Whether a row at the end of a table is a note, or sums up the rows above it."""
+    filled = [cell.strip() for cell in cells if cell.strip()]
+    is_note = len(filled) == 1 < len(cells) and bool(cells[0].strip()) and filled[0].lower() not in (*TRUE, *FALSE)
+    return (is_note and _is_word(filled[0]) and not filled[0][0].isdigit()) or bool(_SUMMARY.fullmatch(filled[0]))
+
+
 def _usual_width(found: list[Record]) -> int:
     numeric = [record for record in found if any(map(_is_number, record.cells))] or found
     counts = Counter(len(record.cells) for record in numeric)
@@ -112,6 +129,15 @@ def _fit(lines: list[str], delimiter: str) -> float:
     clean = sum(not any(mark in cell for mark in ";\t" if mark != delimiter) for cell in cells) / len(cells)
     score = (0.1 + sum(map(_is_number, cells)) / len(cells)) * len(rows) / len(found) * clean**4
     return score * {",": 1, " ": 0.3}.get(delimiter, 1.5)
+
+
+def _names_in(record: Record) -> int:
+    """How many cells could be a column's name: those that are no unit, and no other cell's twin."""
+    return len({cell.strip() for cell in record.cells if not _UNIT.fullmatch(cell.strip())})
+
+
+def _holds_no_reading(record: Record) -> bool:
+    return not any(_is_number(cell) or re.match(r"\s*\d+[-/.:]\w+[-/.:]", cell) for cell in record.cells)
 
 
 def _find_header(
@@ -136,14 +162,15 @@ def _find_header(
     candidates = [record for record in above if known(record) > 1 or 2 * count(record, _is_word) > len(numeric)]
     candidates = candidates or [record for record in above if known(record) and len(record.cells) == width]
     if candidates:
-        header = max(candidates, key=lambda r: (known(r), sum(map(bool, r.cells)) >= width - 1, r.line))
-        units = [r for r in above if r.line > header.line and not any(map(_is_number, r.cells))]
-        if units and units[0] == found[found.index(header) + 1] and count(units[0], _is_word):
+        header = max(candidates, key=lambda r: (known(r), sum(map(bool, r.cells)) >= width - 1, _names_in(r), r.line))
+        units = list(itertools.takewhile(_holds_no_reading, (r for r in above if r.line > header.line)))[:4]
+        if any(count(record, _is_word) for record in units):
+            lines = f"Line {units[0].line}" if len(units) == 1 else f"Lines {units[0].line} to {units[-1].line}"
             warnings.append(
-                f"Line {units[0].line} of {label}, under the names, holds no numbers and was skipped as units. "
-                f"If it holds the names, set data.header_line={units[0].line}."
+                f"{lines} of {label}, under the names, held no numbers, and went unread as units. "
+                "If the names are there, set data.header_line."
             )
-            return header, units[0].last_line
+            return header, units[-1].last_line
         return header, header.last_line
     if first < len(found):
         top = found[first]

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,17 +14,18 @@ import pyarrow as pa
 
 from rlx.core.errors import DataError
 from rlx.core.spaces import Spaces, column_names
-from rlx.core.wording import counted
 from rlx.data.chunks import Spool, mapped
 from rlx.data.readers import table
+from rlx.data.readers.arrays import Picked
 from rlx.data.readers.log import damage_reported
+from rlx.data.readers.missing import WithoutCodes, hold, longest_hold
 from rlx.data.readers.sources import DatasetFiles, files_in
-from rlx.data.readers.table.cells import looks_numeric
+from rlx.data.readers.table.cells import FirstRows
 from rlx.data.readers.table.collecting import Collector
-from rlx.data.readers.table.columns import Choice, choose, listed, matching
-from rlx.data.readers.table.ordering import arrange
+from rlx.data.readers.table.columns import Choice, choose, choose_marks, has_actions, listed, matching, usual
+from rlx.data.readers.table.ordering import Plan, arrange
 from rlx.data.readers.table.source import Cells
-from rlx.data.settings import ReadingSettings, TableSettings
+from rlx.data.settings import Column, ReadingSettings, TableSettings
 
 _MARKS = ("episode", "time", "terminal", "truncated")
 
@@ -44,35 +46,58 @@ class Observed:
     times: Callable[[], Iterator[Any]]
     """Reads those columns as text, in Arrow batches."""
     order: np.ndarray | None
-    """The table's rows in time order, if episodes were asked for and any row has moved."""
+    """The table's rows in time order, if episodes were asked for and any row has moved or is a copy."""
+    places: np.ndarray | None
+    """Where each row, or the one that it is a copy of, is in that order."""
     ends: np.ndarray | None
     """Whether each row, in time order, ends an episode. None unless episodes were asked for."""
     first_unplaced: tuple[int, str] | None
     """The first row that has no readable id, time or end flag, and that column. Such a row is all NaN."""
     decimal: str
     """The decimal mark that numbers were read with: point or comma."""
+    empty_lines: np.ndarray
+    """For each empty line among the table's rows, the row that follows it."""
     locate: Callable[[int], str]
     warnings: list[str]
 
 
 def read_observations(
-    name: str, spaces: Spaces, column: TableSettings, given: Mapping[str, Any], scratch: Path, *, episodes: bool
+    name: str, spaces: Spaces, run: ReadingSettings, given: Mapping[str, Any], scratch: Path, *, episodes: bool
 ) -> Observed:
     """`given` holds the settings for this table. The result can be read for as long as `scratch` exists."""
-    inherited = {key: getattr(column, key) for key in ("decimal", "date_order")}
-    settings = ReadingSettings(**{**inherited, **given})
+    inherited = {key: getattr(run, key) for key in ("decimal", "date_order", "missing", "max_hold", "missing_values")}
+    settings, folder = ReadingSettings(**{**inherited, **given}), table.workplace(scratch)
     known = (*(settings.observations or ()), *spaces.observation_names, *spaces.action_names)
-    with damage_reported(only=(OSError,)):
+    finding = dataclasses.replace(settings, observations=known)
+    with damage_reported(only=(OSError,)), contextlib.ExitStack() as open_files:
         files = [file for file in files_in(DatasetFiles(name).fetch(scratch)) if table.is_table(file)]
         if not files:
-            raise DataError("It is not a table. Give a CSV, TSV, Parquet or JSON lines file, or a folder of them.")
-        with table.workplace(scratch) as (folder, connection), contextlib.ExitStack() as open_files:
-            collector = _Observations(settings, folder, connection, spaces, column, open_files, episodes=episodes)
-            for source in table.sources(files, dataclasses.replace(settings, observations=known), folder, connection):
-                collector.add(source)
-            if not collector.rows:
-                raise DataError("The table has no rows of data.")
-            return collector.observed(given)
+            raise DataError(
+                "It is not a table. Give a CSV file, a workbook, Parquet or JSON lines, or a folder of them."
+            )
+        first = next(sources := table.sources(files, finding, folder, usual_sheet=run.sheet))
+        clock = _clock_settings(first.names, finding, run, spaces)
+        tables, clock = table.on_one_clock(itertools.chain([first], sources), clock, folder)
+        if isinstance(tables, list):  # pivoted or resampled
+            settings = dataclasses.replace(settings, time=clock.time)
+        collector = _Observations(settings, folder, spaces, run, open_files, episodes=episodes)
+        for source in tables:
+            collector.add(source)
+        return collector.observed(given)
+
+
+def _clock_settings(names: list[str], own: ReadingSettings, run: ReadingSettings, spaces: Spaces) -> ReadingSettings:
+    """The run's way to pivot and resample, as far as it fits a table with these columns."""
+
+    def fits(column: Column | None) -> bool:
+        is_position = re.fullmatch(r"-?\d+", str(column)) and not has_actions(names, own)
+        return column is not None and bool(matching(str(column), names) or is_position)
+
+    keys: dict[str, Any] = {role: getattr(run, role) for role in ("tag", "value", "time") if fits(getattr(run, role))}
+    if "time" in keys or own.time is not None or usual("time", names):
+        keys["resample"] = run.resample
+    keys |= {"actions": spaces.action_names, "episode": run.episode if isinstance(run.episode, str) else None}
+    return dataclasses.replace(own, **{key: value for key, value in keys.items() if getattr(own, key) is None})
 
 
 def read_rows(spool: Spool, rows: slice | np.ndarray) -> np.ndarray:
@@ -89,6 +114,14 @@ def _column_of(name: str, names: list[str]) -> int | None:
     return found[0] if found else None
 
 
+def _numbered_in_order(names: list[str]) -> bool:
+    """Whether names such as obs_0, obs_1 or obs[0], obs[1] show their own order. One column alone does too."""
+    parts = [re.fullmatch(r"(.*?)(\d+)\]?", name) for name in names]
+    numbered = [(part[1], int(part[2])) for part in parts if part]
+    stems, numbers = {stem for stem, _ in numbered}, [number for _, number in numbered]
+    return len(names) == 1 or (len(stems) == 1 and numbers == list(range(numbers[0], numbers[0] + len(names))))
+
+
 class _Observations(Collector):
     or_else = "or delete the row."
 
@@ -96,32 +129,38 @@ class _Observations(Collector):
         self,
         settings: ReadingSettings,
         folder: Path,
-        connection: Any,
         spaces: Spaces,
-        column: TableSettings,
+        run: TableSettings,
         open_files: contextlib.ExitStack,
         *,
         episodes: bool,
     ) -> None:
-        """Unless `episodes`, the columns that mark episodes are not read."""
-        super().__init__(settings, folder, connection)
+        """Unless `episodes`, or values are held, the columns that mark episodes are not read."""
+        super().__init__(settings, folder)
         self.lenient = True
-        self._spaces, self._trained_with, self._wants_episodes, self._by_name = spaces, column, episodes, False
+        self._spaces, self._trained_with, self._wants_episodes, self._by_name = spaces, run, episodes, False
+        self._holds = settings.missing == "hold"
         self._open_files = open_files
         self._time_columns: list[int] = []
         self._time_writer: Any = None
         self._first_unplaced: tuple[int, str] | None = None
 
     def observed(self, given: Mapping[str, Any]) -> Observed:
-        places, spool, plan = self._places(), self._spools["observations"], None
-        self._note_skipped_lines()
-        if self._wants_episodes:
-            marks = self.finish()[1]
-            timed = {"max_gap": self._trained_with.max_gap} if marks.times is not None else {}
-            plan = arrange(marks, TableSettings(**{**timed, **given}), lambda: list(range(len(self.ids))))
+        plan, places, held = None, None, {}
+        if self._wants_episodes or self._holds:
+            arrays, marks = self.finish()
+            timed: dict[str, Any] = {"max_gap": self._trained_with.max_gap} if marks.times is not None else {}
+            plan = arrange(marks, dataclasses.replace(self.settings, **(timed | dict(given))), self._ids_in_order)
+            places = plan.places(self.rows)
+            held = self._held(arrays, plan) if self._holds and not self.sources[0].filled else {}
         else:
-            for each in self._spools.values():
-                each.finish()
+            self.arrays()
+        columns = self._places()
+
+        def read(array: str, rows: slice | np.ndarray) -> np.ndarray:
+            if array in held:
+                return np.array(held[array][rows if places is None else places[rows]])
+            return WithoutCodes(read_rows(self._spools[array], rows), self.settings.missing_values)[:]
 
         def times() -> Iterator[Any]:
             with pa.OSFile(str(self.folder / "time-text")) as file:
@@ -131,23 +170,42 @@ class _Observations(Collector):
         if self.settings.actions and len(self.names.get("actions", ())) == len(logged):
             logged = [[place] for place in range(len(logged))]
 
-        def actions(rows: np.ndarray) -> np.ndarray:
-            return read_rows(self._spools["actions"], rows)[:, [found[0] for found in logged]]
-
         return Observed(
             count=self.rows,
-            names=[self.names["observations"][place] for place in places],
-            rows=lambda rows: read_rows(spool, rows)[:, places],
-            actions=actions if all(logged) else None,
+            names=[self.names["observations"][column] for column in columns],
+            rows=lambda rows: read("observations", rows)[:, columns],
+            actions=(lambda rows: read("actions", rows)[:, [found[0] for found in logged]]) if all(logged) else None,
             time_names=[self.sources[0].names[column] for column in self._time_columns],
             times=times,
-            order=plan.order if plan else None,
-            ends=plan.ends if plan else None,
+            order=plan.order if plan and self._wants_episodes else None,
+            places=places if self._wants_episodes else None,
+            ends=plan.ends if plan and self._wants_episodes else None,
             first_unplaced=self._first_unplaced,
             decimal=self._decimal or "point",
+            empty_lines=np.concatenate([
+                start + (source.empty_lines() if source.empty_lines else np.zeros(0, dtype=int))
+                for start, source in zip(self.starts, self.sources, strict=True)
+            ]),
             locate=self.locate,
             warnings=[*self.warnings, *(plan.warnings if plan else ())],
-        )
+        )  # fmt: skip
+
+    def _ids_in_order(self) -> list[int]:
+        return list(range(len(self.ids)))
+
+    def _held(self, arrays: dict[str, np.ndarray], plan: Plan) -> dict[str, np.ndarray]:
+        """The arrays in time order, with their values held as in training."""
+        longest = longest_hold(self.settings, plan.times, dated=self.dates is not None)
+        return {
+            name: hold(
+                WithoutCodes(array if plan.order is None else Picked(array, plan.order), self.settings.missing_values),
+                plan.ends,
+                plan.times,
+                longest,
+                self.folder / f"held-{name}",
+            )[0]
+            for name, array in arrays.items()
+        }
 
     def _places(self) -> list[int]:
         """Where each of the policy's columns is among those collected."""
@@ -160,8 +218,11 @@ class _Observations(Collector):
                 raise DataError(f"The policy takes {listed(wanted)}, but the table's lists hold {listed(found)}.")
         elif len(found) == len(wanted):
             places = list(range(len(found)))
-            if self.settings.observations is None:
-                self.warnings.append(f"The observations were taken by position, from: {listed(found)}.")
+            if self.settings.observations is None and not _numbered_in_order(found):
+                raise DataError(
+                    f"The policy was trained on columns that had no names, so nothing says which of {listed(found)} "
+                    "is which. Set data.observations to them, in the order of the columns that it was trained on."
+                )
         else:
             raise DataError(
                 f"The policy takes {len(wanted)} observation columns, by position, and the table gives {len(found)}: "
@@ -169,17 +230,8 @@ class _Observations(Collector):
             )
         return places
 
-    def _note_skipped_lines(self) -> None:
-        """Whoever pastes the actions beside the table must know that the two are out of step."""
-        for source, count in zip(self.sources, np.diff(self.starts, append=self.rows).tolist(), strict=True):
-            if source.line and (extra := source.line(count - 1) - source.line(0) + 1 - count):
-                self.warnings.append(
-                    f"{source.label} has {counted(extra, 'more line')} than rows, because some are empty or a cell "
-                    "spans lines. There is an action for each row, and none for an empty line."
-                )
-
     def _choose(self, names: list[str], batch: list[Cells]) -> Choice:
-        chosen = self._marks(names, self._trained_with) if self._wants_episodes else {}
+        chosen = self._marks(names, self._trained_with) if self._wants_episodes or self._holds else {}
         self._time_columns = [i for i in self._find_time(names) if not pa.types.is_nested(batch[i].type)]
         return {**chosen, "observations": self._observations(names, batch, chosen)}
 
@@ -189,10 +241,9 @@ class _Observations(Collector):
         laid_out_as_run = all(_column_of(name, names) is not None for name in self._spaces.action_names)
         if time is None and (matching(run_time, names) or (laid_out_as_run and re.fullmatch(r"-?\d+", run_time))):
             time = self._trained_with.time
-        unused: dict[str, Any] = dict.fromkeys(("observations", "actions", "next_observations"), ("none",))
-        unused |= dict.fromkeys(("reward", "episode", "terminal", "truncated"), "none")
+        unused: dict[str, Any] = dict.fromkeys(("reward", "episode", "terminal", "truncated"), "none")
         try:
-            chosen = choose(names, lambda _: False, TableSettings(time=time, **unused), [], needed=())
+            chosen = choose_marks(names, TableSettings(time=time, **unused), [])[0]
         except DataError as error:
             if self.settings.time is not None:
                 raise
@@ -235,7 +286,7 @@ class _Observations(Collector):
                 raise self._lacks([name for name, column in columns.items() if column is None], names)
         taken: dict[str, Any] = {role: marks[role][0] for role in _MARKS if role in marks}
         settings = dataclasses.replace(self.settings, **taken)
-        found = choose(names, lambda i: looks_numeric(batch[i]), settings, [], needed=("observations",))
+        found = choose(names, FirstRows(batch), settings, [], needed=("observations",))
         return found["observations"]
 
     def _marks(self, names: list[str], run: TableSettings) -> Choice:
@@ -258,9 +309,8 @@ class _Observations(Collector):
                     f"The run's data.{role} is position {column}, which may mean another column in a table without "
                     f"actions. Set data.{role} for this table, or to none. Its columns: {listed(names)}."
                 )
-        settings = TableSettings(observations=("none",), next_observations=("none",), reward="none", **roles)
-        chosen = choose(names, lambda _: False, settings, [], needed=())
-        if not any(role in chosen for role in _MARKS):
+        chosen = {k: v for k, v in choose_marks(names, TableSettings(reward="none", **roles), [])[0].items() if v}
+        if self._wants_episodes and not any(role in chosen for role in _MARKS):
             self.warnings.append(
                 "The policy remembers earlier rows, and no column marks episodes, so each file was taken as one. "
                 "Set data.episode or data.time if it holds several."

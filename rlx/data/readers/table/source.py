@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 Cells = Any
@@ -19,10 +18,19 @@ class TableSource:
     """The file's name."""
     line: Callable[[int], int] | None = None
     """The line on which a row starts."""
+    empty_lines: Callable[[], Any] | None = None
+    """For each empty line among the rows, the row that follows it."""
     delimiter: str = ","
+    known_gaps: bool = False
+    filled: bool = False
+    """These two are as in `Log`."""
+    place: Callable[[int], str] | None = None
+    """Says where a row is, if it is no row of a file."""
     warnings: list[str] = field(default_factory=list)
 
     def locate(self, row: int) -> str:
+        if self.place is not None:
+            return self.place(row)
         if self.line is not None:
             return f"row {row} (line {self.line(row)} of {self.label})"
         return f"row {row} of {self.label}" if self.label else f"row {row}"
@@ -30,35 +38,3 @@ class TableSource:
 
 def batch_rows(width: int) -> int:
     return max(256, 2**19 // max(8, width))
-
-
-def database(folder: Path) -> Any:
-    """A DuckDB connection that fetches nothing, and spills to `folder` rather than grow."""
-    import duckdb
-
-    connection = duckdb.connect(
-        config={
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "memory_limit": "300MB",
-            "threads": 2,
-            "temp_directory": str(folder / "spill"),
-        }
-    )
-    connection.execute("SET GLOBAL TimeZone = 'UTC'")
-    return connection
-
-
-def query(connection: Any, sql: str, parameters: list[Any], width: int, megabytes: int = 300) -> Iterator[Any]:
-    """A query's result as Arrow batches. It has a cursor of its own, so other queries can run meanwhile.
-
-    DuckDB keeps what it has read until it holds that many `megabytes`.
-    """
-    with connection.cursor() as cursor:
-        cursor.execute(f"SET enable_progress_bar = false; SET GLOBAL memory_limit = '{megabytes}MB'")
-        yield from cursor.sql(sql, params=parameters).to_arrow_reader(batch_rows(width))
-
-
-def literal(path: Path) -> str:
-    """A path in which DuckDB finds no wildcard."""
-    return "".join(f"[{letter}]" if letter in "*?[" else letter for letter in str(path.absolute()))

@@ -1,7 +1,5 @@
-"""Reading the tables whose cells have types: Parquet, JSON and DataFrames."""
+"""Reading the tables whose cells have types: Parquet and DataFrames."""
 
-import functools
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -11,13 +9,10 @@ import pyarrow as pa
 
 from rlx.core.errors import DataError
 from rlx.data.dataset import check_size
-from rlx.data.readers.table.source import Cells, TableSource, batch_rows, literal, query
-from rlx.data.readers.table.text import opened
-
-_JSON_OPTIONS = "format = ?, records = true, compression = 'uncompressed', hive_partitioning = false"
+from rlx.data.readers.table.source import Cells, TableSource, batch_rows
 
 
-def open_parquet(path: Path, label: str) -> TableSource:
+def open_parquet(path: Path, label: str, columns: list[str] | None = None) -> TableSource:
     import pyarrow.parquet as pq
 
     def damaged(error: Exception) -> DataError:
@@ -32,64 +27,14 @@ def open_parquet(path: Path, label: str) -> TableSource:
     def batches() -> Iterator[Any]:
         try:
             with file:
-                first = next(file.iter_batches(64), None)
+                first = next(file.iter_batches(64, columns=columns), None)
                 width = first.nbytes // (8 * len(first)) if first else 1  # a list is many values wide
-                yield from file.iter_batches(batch_rows(width), use_threads=False)
+                yield from file.iter_batches(batch_rows(width), columns=columns, use_threads=False)
         except (pa.ArrowException, OSError) as error:
             raise damaged(error) from error
 
-    return _flat("parquet", label, file.schema_arrow, batches())
-
-
-def open_json(path: Path, label: str, connection: Any) -> TableSource:
-    import duckdb
-
-    with opened(path, label) as file:
-        head = file.read(2**16).lstrip()
-    if not head:
-        return TableSource(format="json lines", names=[], batches=iter(()), label=label)
-    if re.match(r'\{\s*"(columns"\s*:\s*\[|[^"]*"\s*:\s*\{\s*"0"\s*:[^{]*\}\s*,\s*"[^"]*"\s*:\s*\{\s*"0")', head):
-        raise DataError(f"{label} is not an object for each row. Save it with to_json(orient='records', lines=True).")
-    is_array = head.startswith("[")
-    arguments = [literal(path), "array" if is_array else "newline_delimited"]
-
-    def damaged(error: Exception) -> DataError:
-        with opened(path, label) as file:
-            while file.read(2**20):
-                pass
-        reason = str(error).splitlines()[0].replace(str(path.absolute()), label)
-        return DataError(f"{label} must hold a JSON object for each row, and may be cut off. {reason}")
-
-    try:
-        described = connection.execute(
-            f"DESCRIBE SELECT * FROM read_json(?, {_JSON_OPTIONS}, sample_size = -1, map_inference_threshold = -1, "
-            "field_appearance_threshold = 0)",
-            arguments,
-        ).fetchall()
-        check_size(columns=len(described))
-        # Dates stay text, so that they are read by the same rules as in a CSV file.
-        columns = {
-            name: "VARCHAR" if re.fullmatch(r"JSON|UUID|DATE|TIME.*", kind) else kind for name, kind, *_ in described
-        }
-        sql, parameters = f"SELECT * FROM read_json(?, {_JSON_OPTIONS}, columns = ?)", [*arguments, columns]
-        schema = connection.sql(f"{sql} LIMIT 0", params=parameters).to_arrow_reader().schema
-    except duckdb.Error as error:
-        raise damaged(error) from error
-
-    def batches() -> Iterator[Any]:
-        try:
-            yield from query(connection, sql, parameters, max(len(columns), head.count(",") // (head.count("\n") + 1)))
-        except (duckdb.Error, pa.ArrowException, OSError) as error:
-            raise damaged(error) from error
-
-    @functools.cache
-    def lines() -> np.ndarray:
-        with opened(path, label) as file:
-            return np.fromiter((number for number, line in enumerate(file, 1) if line.strip()), np.uint32)
-
-    source = _flat("json lines", label, schema, batches())
-    source.line = None if is_array else lambda row: int(lines()[row])
-    return source
+    schema = file.schema_arrow
+    return flat_source("parquet", label, schema if columns is None else list(map(schema.field, columns)), batches())
 
 
 def open_frame(frame: Any) -> TableSource:
@@ -113,7 +58,7 @@ def open_frame(frame: Any) -> TableSource:
     first = batch(slice(64))
     size = batch_rows(first.nbytes // (8 * len(first)))
     batches = (batch(slice(start, start + size)) for start in range(0, len(frame), size))
-    return _flat("dataframe", "", batch(slice(size)).schema, batches)
+    return flat_source("dataframe", "", batch(slice(size)).schema, batches)
 
 
 def _from_pandas(column: Any) -> Cells:
@@ -126,7 +71,7 @@ def _from_pandas(column: Any) -> Cells:
     return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
 
 
-def _flat(format: str, label: str, schema: Any, batches: Iterable[Any]) -> TableSource:
+def flat_source(format: str, label: str, schema: Any, batches: Iterable[Any]) -> TableSource:
     """A source in which each field of a nested object is a column, named parent.field."""
 
     def names(fields: Any, prefix: str) -> Iterator[str]:
