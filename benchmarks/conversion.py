@@ -2,8 +2,9 @@
 
     python benchmarks/conversion.py
 
-The data has 7 observations, 2 actions and a reward, in episodes of 1,000 rows. Private memory is the
-peak of the converting process's anonymous resident pages, sampled every 10 ms, torch's import included.
+The data has 7 observations, 2 actions and a reward, in episodes of 1,000 rows. `long` is a CSV file with a row for
+each of those values, and `resampled` is the same with each time up to 2 s off. Memory is the peak of the converting
+process's anonymous pages, and of all its resident ones, sampled every 10 ms, torch's import included.
 """
 
 import argparse
@@ -21,7 +22,7 @@ OPEN = """
 import logging, sys, time, rlx.api
 logging.disable()
 started = time.perf_counter()
-dataset = rlx.api.load_dataset(sys.argv[1])
+dataset = rlx.api.load_dataset(sys.argv[1], {"data.resample": "1min"} if "resampled" in sys.argv[1] else {})
 print(time.perf_counter() - started, flush=True)
 if len(sys.argv) > 2:
     print(dataset.observations.sum() + dataset.next_observations.sum(), flush=True)
@@ -34,26 +35,36 @@ def write(path: Path, rows: int) -> None:
     import h5py
     import pandas
 
-    values = np.random.default_rng(0).normal(size=(rows, 10)).astype(np.float32)
+    names, random = [*(f"obs_{i}" for i in range(7)), "action_0", "action_1", "reward"], np.random.default_rng(0)
+    if path.stem.endswith(("long", "resampled")):
+        seconds = 60 * (np.arange(rows) // 10) + random.integers(-2, 3, rows) * path.stem.endswith("resampled")
+        columns = {
+            "Timestamp": np.datetime64("2024-01-01T00:00:00") + seconds,
+            "Value": random.normal(size=rows).round(4),
+        }
+        frame = pandas.DataFrame(columns).assign(Tag=pandas.Categorical.from_codes(np.arange(rows) % 10, names))
+        duckdb.from_df(frame.assign(Quality="Good")).write_csv(str(path))
+        return
+    values = random.normal(size=(rows, 10)).astype(np.float32)
     if path.suffix == ".hdf5":
         with h5py.File(path, "w") as file:
             arrays = {"observations": values[:, :7], "actions": values[:, 7:9], "rewards": values[:, 9]}
             file.update(arrays, timeouts=np.arange(rows) % 1000 == 999)
         return
-    frame = pandas.DataFrame(values, columns=[*(f"obs_{i}" for i in range(7)), "action_0", "action_1", "reward"])
+    frame = pandas.DataFrame(values, columns=names)
     table = duckdb.from_df(frame.assign(episode=np.arange(rows) // 1000, time=np.arange(rows)))
     (table.write_csv if path.suffix == ".csv" else table.write_parquet)(str(path))
 
 
-def private_mb(pid: int) -> float:
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next((int(line.split()[1]) / 1024 for line in lines if line.startswith("RssAnon")), 0)
+def memory_mb(pid: int) -> list[float]:
+    fields = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return [int(fields.get(name, "0").split()[0]) / 1024 for name in ("RssAnon", "VmRSS")]
 
 
-def opened(path: Path) -> tuple[float, float]:
-    process, peak = subprocess.Popen([sys.executable, "-c", OPEN, path], stdout=subprocess.PIPE), 0.0
+def opened(path: Path) -> tuple[float, np.ndarray]:
+    process, peak = subprocess.Popen([sys.executable, "-c", OPEN, path], stdout=subprocess.PIPE), np.zeros(2)
     while process.poll() is None:
-        peak = max(peak, private_mb(process.pid))
+        peak = np.maximum(peak, memory_mb(process.pid))
         time.sleep(0.01)
     return float(process.stdout.read()), peak
 
@@ -74,19 +85,25 @@ def shared(path: Path) -> dict[str, int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("formats", nargs="*", default=["hdf5", "parquet", "csv"])
-    print("| Format | 1 million rows | 10 million | Ratio | Peak private memory | Opening it again |")
-    print("|---|---|---|---|---|---|")
+    parser.add_argument("formats", nargs="*", default=["hdf5", "parquet", "csv", "long", "resampled"])
+    print("| Format | 1 million rows | 10 million | Ratio | Private memory | Resident | Opening it again |")
+    print("|---|---|---|---|---|---|---|")
     for suffix in parser.parse_args().formats:
         with tempfile.TemporaryDirectory() as scratch:
             os.environ["RLX_CACHE"], found = scratch, []
             for rows in (1_000_000, 10_000_000):
-                path = Path(scratch) / f"{rows}.{suffix}"
+                path = Path(scratch) / (
+                    f"{rows}-{suffix}.csv" if suffix in ("long", "resampled") else f"{rows}.{suffix}"
+                )
                 write(path, rows)
                 os.sync()
                 found.append(opened(path))
             (small, _), (large, peak), (again, _) = *found, opened(path)
-            print(f"| {suffix} | {small:.1f} s | {large:.1f} s | {large / small:.1f} | {peak:.0f} MB | {again:.2f} s |")
+            times, memory = (
+                f"{small:.1f} s | {large:.1f} s | {large / small:.1f}",
+                "{:.0f} MB | {:.0f} MB".format(*peak),
+            )
+            print(f"| {suffix} | {times} | {memory} | {again:.2f} s |")
             if suffix == "hdf5":
                 print(json.dumps(shared(path)), file=sys.stderr)
 

@@ -27,7 +27,7 @@ def build_config(*layers: Mapping[str, Any], base: Mapping[str, Any] | None = No
 
     `base` is a stored `Config.flat()` that stands in for the defaults. Its `imports` are not loaded.
     """
-    entries, base = d2c_keys.in_order(map(dotted, layers)), base and migrated(base)
+    entries, base = d2c_keys.in_order(dotted(_migrated(layer)) for layer in layers), base and _migrated(base)
     latest = {**(base or {}), **dict(entries)}
     imports = import_named(checked("imports", tuple[str, ...], dict(entries).get("imports", ())))
     name = checked("model.model_name", str, latest.get("model.model_name", ModelSettings.model_name))
@@ -48,12 +48,12 @@ def build_config(*layers: Mapping[str, Any], base: Mapping[str, Any] | None = No
     return with_phases_settled(config)
 
 
-def migrated(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """A stored config under today's keys. With `data.late_resets`, it is from when resets were mended on request."""
-    settings = {key: value for key, value in stored.items() if key != "data.late_resets"}
-    if len(settings) < len(stored) and "data.split_at_jumps" in settings:
-        settings["data.split_at_jumps"] = settings["data.split_at_jumps"] or None
-    return settings
+def _migrated(layer: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A layer under today's keys, if it is a config that was stored whole when resets were mended only on request."""
+    if not {"data.late_resets", "data.split_at_jumps", "train.update_rate"} <= layer.keys():
+        return layer
+    settings = {key: value for key, value in layer.items() if key != "data.late_resets"}
+    return settings | {"data.split_at_jumps": layer["data.split_at_jumps"] or None}
 
 
 def without_credentials(settings: Mapping[str, Any]) -> dict[str, Any]:

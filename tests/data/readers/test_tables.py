@@ -185,7 +185,7 @@ def test_next_observations_pair_by_name():
         ("obs,action,done\n1,0,0\n2,0,2\n", {}, "done is 2 in row 1"),
         ("obs;action\n1,234;0\n2,345;1\n", {}, "data.decimal"),
         ("0,1\n5,6\n", {}, "data.header_line"),
-        (CLEAN.replace("obs_a", "Температура воды").encode("cp1251"), {}, "not UTF-8"),
+        (bytes(range(128, 256)) * 3 + b"\x81", {}, "not UTF-8"),
         ("obs,action\n", {}, "no rows"),
         ("", {}, "no rows"),
         ("obs,action\n1,2\n", {"max_gap": 2}, "no time column"),
@@ -212,6 +212,10 @@ def test_a_cut_off_file_is_refused(name, content):
 def test_numbers_keep_their_precision_and_blanks_become_nan():
     log = text("obs,action\n100000.00000000001,0\n,0\nNA,0\n-Inf,0\nERR,0\n 1e-3 ,0\n", missing="split")
     np.testing.assert_array_equal(log.observations[:, 0], [100000.00000000001, np.nan, np.nan, -np.inf, np.nan, 1e-3])
+    odd = "\n".join(f"{cell},0" for cell in ["\u22121.5"] * 30 + ["(2.5)", "3.5-", "\uff14.5", "10²"])
+    np.testing.assert_array_equal(
+        text(f"obs,action\n{odd}", missing="split").observations[-5:, 0], [-1.5, -2.5, -3.5, 4.5, np.nan]
+    )
     assert episodes(text("obs;action\n1.234,5;0\n2,25;1\n")) == [[1234.5, 2.25]]
     assert episodes(text("obs;action\n1,234;0\n", decimal="comma")) == [[1.234]]
     assert episodes(text("obs;action\n1,234;0\n", decimal="point")) == [[1234]]

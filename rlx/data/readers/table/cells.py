@@ -62,6 +62,11 @@ def trimmed(cells: Cells) -> Cells:
     return pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(BLANKS)), pa.scalar(None, cells.type), cells)
 
 
+def label(text: str | None) -> str:
+    """An id or a tag, with plain spaces."""
+    return " ".join((text or "").split())
+
+
 def looks_numeric(cells: Cells) -> bool:
     """Whether a good part of the cells that are not blank are numbers, or lists of them."""
     while is_list(cells):
@@ -113,7 +118,7 @@ def decimal_votes(cells: Cells, mark: str) -> tuple[int, np.ndarray]:
     """How many cells can only have `mark` as their decimal mark, and the rows where it may group thousands."""
     if not mask(pc.match_substring(cells, mark)).any():
         return 0, np.empty(0, dtype=int)
-    cells, other = _without_units(cells)[0], "," if mark == "." else "."
+    cells, other = pc.utf8_trim(_without_units(cells)[0], "()-"), "," if mark == "." else "."
     decimal = rf"^\s*[-+−]?[\d{other}'\s\x{{a0}}\x{{202f}}]*[{mark}]\d+([eE][-+]?\d+)?\s*$"
     unsure = mask(pc.match_substring_regex(cells, rf"^\s*[-+−]?[1-9]\d{{0,2}}[{mark}]\d{{3}}\s*$"))
     return int((mask(pc.match_substring_regex(cells, decimal)) & ~unsure).sum()), np.flatnonzero(unsure)
@@ -213,8 +218,9 @@ def _from_text(cells: Cells, decimal: str) -> tuple[np.ndarray, Cells | None]:
             return _floats(quick), None
     encoded = cells.dictionary_encode(null_encoding="encode")  # a plant's readings repeat
     text, units = _without_units(pc.utf8_trim(encoded.dictionary, " \t\u00a0\"'="))
+    text = pc.utf8_normalize(pc.replace_substring_regex(text, r"\p{No}", "?"), "NFKC")  # 10² is not 102
     text = pc.replace_substring(pc.ascii_lower(trimmed(text)), "−", "-")
-    text = pc.replace_substring_regex(text, r"^\(([\d.,]+)\)$", r"-\1")  # as accounts write it
+    text = pc.replace_substring_regex(text, r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2")  # as accounts write it
     mark, other = (".", ",") if decimal == "point" else (",", ".")
     grouping = rf"[{other}'’ \x{{a0}}\x{{202f}}]"
     grouped = pc.match_substring_regex(text, rf"^[-+]?[1-9]\d{{0,2}}({grouping}\d{{3}})+([{mark}]\d*)?$")

@@ -50,11 +50,13 @@ class _Pivot:
             self._rows_by_tag = np.split(order, np.cumsum(counts)[:-1])
         resample, self._hold = self._settings.resample, self._settings.missing == "hold"
         self._period = resample and length_of("data.resample", resample, self._times, dated=self._dated)
-        self._phase = sampling.phase_of(self._times[self._placed], self._period) if self._period else 0
+        self._phase = sampling.phase_of(self._times, self._period) if self._period else 0
         self._lanes = Lanes(self._times, self._episodes, self._period or 1, self._phase)
         local, tags = reader.dates is not None and not reader.dates.zoned, range(len(reader.tags))
         self._summer = SummerTime(self._times[self._rows(tag)] for tag in tags if local)
         self._series = [self._tidy(tag) for tag in tags]
+        self._long, self._times = self._rows_by_tag is not None, np.fmax.reduce(self._times, keepdims=True)
+        del self._rows_by_tag, self._values, self._placed  # they are most of the memory
 
     def _check_places(self) -> np.ndarray:
         placed = np.isfinite(self._times) & (True if self._episodes is None else self._episodes >= 0)
@@ -102,8 +104,8 @@ class _Pivot:
 
     def _clock(self) -> np.ndarray:
         times = np.zeros(0)
-        for start in range(0, len(self._series), 16):
-            times = np.unique(np.concatenate([times, *(each.times for each in self._series[start : start + 16])]))
+        for start in range(0, len(self._series), some := len(self._series) // 8 + 1):
+            times = np.unique(np.concatenate([times, *(each.times for each in self._series[start : start + some])]))
         if not len(times):
             raise DataError("No tag has a value that is a number.")
         steps, apart = np.diff(times), np.diff(self._lanes.episode_of(times)) != 0
@@ -167,7 +169,7 @@ class _Pivot:
         return (sampling.applied if role == "actions" else sampling.last_known)(series, ticks, self._period, oldest)
 
     def source(self) -> TableSource:
-        reader, ticks, long = self._reader, self._clock(), self._rows_by_tag is not None
+        reader, ticks, long = self._reader, self._clock(), self._long
         if not len(ticks) or len(ticks) * len(reader.tags) > _MAX_CELLS:
             raise DataError(
                 f"Its clock would have {counted(len(ticks), 'row')} for {counted(len(reader.tags), 'tag')}, and the "
@@ -187,7 +189,7 @@ class _Pivot:
                 part, values = ticks[start : start + size], mapped(spool.path, spool.dtype, spool.shape)
                 cells = [pa.nulls(len(part)) for _ in names]
                 for place, column in zip(places, np.array(values[:, start : start + size]), strict=True):
-                    whole = not np.nansum(column % 1) and not (np.abs(column) > 2**53).any()
+                    whole = not (np.abs(column) > 2**53).any() and not np.nansum(column % 1)
                     cells[place] = pa.array(column, pa.float64(), from_pandas=True).cast(pa.int64() if whole else "f8")
                 for name, role in marks.items():
                     mark = self._time_cells(part) if role == "time" else ids.take(self._lanes.episode_of(part))

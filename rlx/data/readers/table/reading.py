@@ -52,7 +52,7 @@ class ColumnReader(ABC):
         self._widths: dict[tuple[str, int], int | None] = {}
         self._units: dict[tuple[str, int], CellUnits] = {}
         self._spools: dict[str, Spool] = {}
-        self._of_day = False
+        self._of_day = self._two_ways = False
         self._days: int | None = None
         """The first file's column of dates, if its times are times of day."""
         # These three are the current file's.
@@ -71,7 +71,11 @@ class ColumnReader(ABC):
             if self.rows == before:
                 self._begin(source, batch)
             check_size(rows=self.rows + len(batch[0]))
-            for name, values in self._converted(batch).items():
+            found = self._converted(batch)
+            if self.dates and "time" in found:  # apart, so that dates which read one way only are read back once
+                found["time"], found["month_first"] = found["time"].T
+                self._two_ways |= not np.array_equal(found["time"], found["month_first"], equal_nan=True)
+            for name, values in found.items():
                 if name not in self._spools:
                     self._spools[name] = Spool(self.folder / name, values.dtype)
                 self._spools[name].append(values)
@@ -93,7 +97,8 @@ class ColumnReader(ABC):
             raise DataError("The table has no rows of data.")
         found = {name: spool.finish() for name, spool in self._spools.items()}
         if self.dates and "time" in found:
-            times = found["time"][:, self._date_order(found["time"])]
+            both = found["time"], found.pop("month_first")
+            times = both[self._date_order(np.column_stack(both)) if self._two_ways else 0]
             found["time"] = past_midnight(times) if self._of_day and self._days is None else through_the_years(times)
         return found
 
@@ -187,7 +192,9 @@ class ColumnReader(ABC):
         except pa.ArrowException:
             raise BadCell(0, f"of type {cells.type}", "Set data.episode to a column of numbers or text.") from None
         codes = []
-        for name in pc.replace_substring_regex(encoded.dictionary, r"^(\d+)[.,]0$", r"\1").to_pylist():
+        for name in map(
+            convert.label, pc.replace_substring_regex(encoded.dictionary, r"^(\d+)[.,]0$", r"\1").to_pylist()
+        ):
             if name not in self._codes:
                 self._codes[name] = len(self.ids)
                 self.ids.append((len(self.sources), name))

@@ -27,12 +27,12 @@ class Series(NamedTuple):
 
     def has_few_values(self) -> bool:
         values = np.unique(self.values[:100_000])
-        return len(values) <= _FEW_VALUES and not np.nansum(values % 1)
+        return len(values) <= _FEW_VALUES and bool((np.round(values) == values)[~np.isnan(values)].all())
 
 
 def phase_of(times: np.ndarray, period: float) -> float:
     """Ticks are at whole multiples of the period, unless the records keep to another beat of that length."""
-    beat = np.exp(2j * np.pi * (times[:100_000] % period) / period).mean()
+    beat = np.exp(2j * np.pi * (np.nan_to_num(times[:100_000]) % period) / period).mean()
     phase = float(np.angle(beat)) / (2 * np.pi)
     return phase * period if abs(beat) > 0.9 and abs(phase) > 0.05 else 0.0
 

@@ -136,7 +136,7 @@ class LongReader(SeriesReader):
 
     def _tag_numbers(self, cells: Cells) -> np.ndarray:
         encoded = cells.cast(pa.string()).dictionary_encode(null_encoding="encode")
-        names, places = [(name or "").strip() for name in encoded.dictionary.to_pylist()], encoded.indices.to_numpy()
+        names, places = list(map(convert.label, encoded.dictionary.to_pylist())), encoded.indices.to_numpy()
         if "" in names:
             raise BadCell(int(np.argmax(places == names.index(""))), "blank", "Fill it in, or delete the row.")
         for name in names:

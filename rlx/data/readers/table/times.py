@@ -69,10 +69,11 @@ def past_midnight(seconds: np.ndarray) -> np.ndarray:
 
 def through_the_years(seconds: np.ndarray) -> np.ndarray:
     """Dates with no year go on into the next one, and pass over 29 February unless a row has it."""
-    known, start = np.flatnonzero(np.isfinite(seconds)), _midnight(datetime.datetime(_NO_YEAR, 1, 1))
-    since = seconds[known] - start
-    if not len(since) or since.min() < 0 or since.max() > 366 * DAY:
+    start = _midnight(datetime.datetime(_NO_YEAR, 1, 1))
+    if not start <= np.fmin.reduce(seconds) <= np.fmax.reduce(seconds) <= start + 366 * DAY:
         return seconds
+    known = np.flatnonzero(np.isfinite(seconds))
+    since = seconds[known] - start
     steps = np.diff(since, prepend=since[0])
     years = np.cumsum((np.abs(steps) > 335 * DAY) * -np.sign(steps))
     if np.count_nonzero(np.abs(steps) > 335 * DAY) > 10:  # shuffled rows
