@@ -27,7 +27,7 @@ ROLLOUTS = {**AGENT, **MODELS, "hp.rollout_size": 5000}
 PENDULUM = ("d3rlpy/pendulum_random_v1.1.0.h5", {"env.external.env_name": "Pendulum-v1"})
 EXPERT = (
     "npz/hopper-v4-expert.npz",
-    {"env.external.env_name": "Hopper-v4", "data.time_limit": 1000, "data.random_share": 0.25},
+    {"env.external.env_name": "Hopper-v4", "data.random_share": 0.25},
 )
 CASES = {
     "bc": ("bc", PENDULUM, AGENT),

@@ -14,7 +14,7 @@ from rlx.d2c.buffer import ReplayBuffer
 from rlx.d2c.data import Data, source_of
 from rlx.d2c.runs import data_of, require_trained_on, required_run, saved_run, writing
 from rlx.d2c.script_config import ScriptConfig, call
-from rlx.d2c.settings import engine_config, own_dynamics, require_one_plain_agent
+from rlx.d2c.settings import engine_config, own_dynamics, phase_budget, require_one_plain_agent
 from rlx.jobs.data_checks import check_phases
 from rlx.jobs.offline import OfflineJob
 from rlx.runs.checkpoints import MemberFolder
@@ -84,7 +84,11 @@ class Dynamics:
         now = engine_config(self._config, {"model.train_schedule": ["d"], "eval.ope.methods": []}).flat()
         changes = {key: value for key, value in now.items() if key.startswith(("env.learned.", "train.device"))}
         changes |= {"model.train_schedule": ("d",), "eval.ope.methods": ()}
-        settings = stored_config(run).replace(changes)
+        stored = stored_config(run)
+        if now["env.learned.train_steps"] == phase_budget(now["train.total_train_steps"]):  # the script has set none
+            own = stored.env.learned.train_steps
+            changes["env.learned.train_steps"] = own or phase_budget(stored.train.total_train_steps)
+        settings = stored.replace(changes)
         require_one_plain_agent(settings)
         check_phases(settings, self._data.dataset)
         plan = self._plan(OfflineJob(settings, run.record.problem, self._data.dataset))

@@ -94,8 +94,8 @@ def as_given(config: ScriptConfig, *layers: Mapping[str, Any]) -> Config:
     keys[d2c_keys.ENV_NAME] = None if config.is_application else config.env_plan().id
     settings = build_config(keys, *layers, for_actions(discrete=False))
     require_one_plain_agent(settings)
-    if "d" in phases_of(settings) and settings.env.learned.train_steps is None:  # D2C has one budget for every phase
-        return settings.replace({"env.learned.train_steps": min(settings.train.total_train_steps, MAX_STEPS)})
+    if "d" in phases_of(settings) and settings.env.learned.train_steps is None:
+        return settings.replace({"env.learned.train_steps": phase_budget(settings.train.total_train_steps)})
     return settings
 
 
@@ -114,3 +114,8 @@ def engine_config(config: ScriptConfig, *layers: Mapping[str, Any]) -> Config:
 def require_one_plain_agent(settings: Config) -> None:
     if len(settings.train.seeds) > 1 or settings.data.history > 1 or settings.data.sees_previous_actions:
         raise ConfigError("D2C's agent has one seed and no memory. For several seeds or a history, use rlx.train.")
+
+
+def phase_budget(total_train_steps: int) -> int:
+    """D2C has one budget for every phase."""
+    return min(total_train_steps, MAX_STEPS)

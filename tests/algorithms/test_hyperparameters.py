@@ -44,7 +44,7 @@ CONDITIONS = {
     "exploration_share": {"hp.exploration_share": 1, "online.budget": 40},
     "floor_at_zero": {"hp.penalty": 100},
     "taught_share": {"hp.taught_share": 1},
-    "tolerance": {"hp.tolerance": 100},
+    "tolerance": {"hp.tolerance": 2},
     "range_penalty": {"hp.horizon": 10},
     "uncertainty": {"hp.uncertainty": "largest_std"},
     "dmil": {"hp.model_steps": 2, "hp.rollout_freq": 3},

@@ -245,9 +245,10 @@ def valve(name, top, **more):
 
 def test_from_takes_the_origins_keys_and_counts_what_its_bounds_clip():
     rlx.train("iql", valve("a.hdf5", 10), {**SMALL, "train.seeds": [0, 1]}, out="first")
-    done = cli("train", valve("b.hdf5", 100), "--from=first", "--hp.expectile=0.9", "--hp.learning_rate=[1e-4,1e-3]")
+    assert "90% of them lie outside their bounds" in refused("train", valve("b.hdf5", 100), "--from=first")
+    done = cli("train", valve("b.hdf5", 12), "--from=first", "--hp.expectile=0.9", "--hp.learning_rate=[1e-4,1e-3]")
     assert done.status == 0, done.err
-    assert "44 action values (89.8%) lie outside" in done.err
+    assert "8 action values (16.3%) lie outside" in done.err
 
 
 def test_a_policy_with_wider_actions_than_the_environments_is_not_rolled_out():

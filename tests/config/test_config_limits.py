@@ -181,7 +181,7 @@ def test_any_tree_gives_a_config_that_can_be_stored_or_a_brief_refusal(key, leaf
         ("c.yaml", "uri: !!bool hunter2", "a value is not what"),
         ("c.yaml", "uri: &a hunter2\nb: &a 1\nb: 2", "a key is given twice"),
         ("c.yaml", "uri: hunter2\x01", "control character"),
-        ("c.yaml", "uri: hunter2\xe9", "not UTF-8"),
+        ("c.yaml", "uri: hunter2\x81\x81\x8d", "not UTF-8"),
         ("c.json5", "{\nuri: hunter2}", "line 2, column 6, there is a syntax error"),
         ("c.json5", "{hunter2: 1, hunter2: 2}", "a key is given twice"),
     ],

@@ -111,6 +111,7 @@ def test_discrete_policies_are_estimated_too():
     arrays = {"observations": np.resize([0.0, 1, 2], (600, 1)), "actions": choices, "rewards": choices}
     own = {"eval.ope.methods": ["fqe", "mb_ope"], "train.discount": 1, "hp.learning_rate": 1e-2}
     own |= {"eval.ope.fqe.train_steps": 300, "env.learned.train_steps": 300, "data.discrete": True}
+    own |= {"data.time_limit": "none"}
     run = rlx.train("bc", {**arrays, "terminals": np.resize([0, 0, 1], 600)}, {**SMALL, **QUICK, **own})
     metrics = run.members[0].metrics
     assert (metrics["eval/fqe"], metrics["eval/mb_ope"]) == pytest.approx((15, 15), rel=0.05)

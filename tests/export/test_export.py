@@ -21,6 +21,7 @@ from rlx.algorithms import registry
 from rlx.config.loading import build_config, for_actions
 from rlx.core.spaces import Part, Spaces, flatten, numbered, plain_layout, unflatten
 from rlx.data.units import Scaler, Units
+from rlx.evaluation.policies import StackPolicy, TrainedPolicy
 from rlx.export import agreement, onnx_model
 from rlx.runs.sweep_folder import find_run
 from rlx.training.stack import build_stack
@@ -134,7 +135,7 @@ def test_onnx_takes_and_gives_the_data_s_own_units(run):
     [stored] = onnx.load("new/policy.onnx").metadata_props
     facts = json.loads(stored.value)
     assert facts.items() <= done.json.items()
-    assert [facts[key] for key in ("format_version", "algorithm", "seed", "observation_names")] == [1, "bc", 4, SEEN]
+    assert [facts[key] for key in ("format_version", "algorithm", "seed", "observation_names")] == [2, "bc", 4, SEEN]
     assert facts["action_bounds"] == log().filter(like="action").agg(["min", "max"]).to_numpy().tolist()
     assert facts["warnings"]
     assert all(warning in done.err for warning in find_run(run).record.problem.warnings)
@@ -236,12 +237,17 @@ def test_a_policy_exports_whose_scaler_is_centered_far_from_its_log(scaler):
     assert np.isnan(session("policy.onnx")([[1e6, 4, 2], [0, 4, 2]])).all(axis=1).tolist() == [False, True]
 
 
+def traced(act, units):
+    algorithm = SimpleNamespace(name="given", act=act, plans=False)
+    return onnx_model.trace(TrainedPolicy(StackPolicy(algorithm, units, torch.device("cpu"), {}), seed=0), {})
+
+
 @pytest.mark.slow
 def test_onnx_gives_no_action_for_a_discrete_observation_that_is_not_one_hot():
     layout = (Part(("mode",), (), (0, 2)), Part(("speed",), ()))
     spaces = Spaces(layout=layout, observation_names=numbered("x", 3), action_names=("a",))
     units = Units(spaces=spaces, observations=Scaler((0.0,) * 3, (1.0,) * 3), action_low=(-1.0,), action_high=(1.0,))
-    graph = onnx_model.trace(SimpleNamespace(name="last", act=lambda seen: seen[:, 2:]), units, None, {})
+    graph = traced(lambda seen: seen[:, 2:], units)
     actions = session(graph)([[0, 1, 0.5], [0, 0, 0.5], [1, 1, 0.5], [0.5, 0.5, 0.5], [1, 0, 1e38]])
     assert_array_equal(actions[:, 0], [0.5, *[np.nan] * 4])
 
@@ -287,7 +293,7 @@ def test_every_algorithm_s_act_gives_the_same_in_onnx():
         names = {"observation_names": numbered("x", 3), "action_names": numbered("a", actions)}
         spaces = Spaces(layout=plain_layout(3), action_values=choices, **names)
         bounds = {"action_low": (-9.0,) * actions, "action_high": (9.0,) * actions}
-        return Units(spaces=spaces, observations=Scaler((0.0,) * 3, (1.0,) * 3), **bounds)
+        return Units(spaces=spaces, observations=Scaler((0.0,) * 3, (1.0,) * 3), cost_rate=0.1, **bounds)
 
     algorithms = []
     for name in registry.names():
@@ -301,7 +307,7 @@ def test_every_algorithm_s_act_gives_the_same_in_onnx():
     def act(observations):
         return torch.cat([algorithm.act(observations).float() / 9 for algorithm in algorithms], dim=1)
 
-    graph = onnx_model.trace(SimpleNamespace(name="all", act=act), units(len(algorithms)), None, {})
+    graph = traced(act, units(len(algorithms)))
     rows = np.random.default_rng(0).normal(0, 3, size=(100, 3))
     with torch.no_grad():
         wanted = 9 * act(torch.tensor(rows.T[None], dtype=torch.float32))[0].T.numpy()

@@ -171,19 +171,18 @@ def test_a_write_that_fails_part_way_gives_one_message_and_leaves_nothing(run):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
-    log(5000)[SEEN].to_csv("rows.csv", index=False)
-    # The observations and the answers take 80,000 bytes each, and the CSV file about 90,000.
-    for size, message in ((84_000, "Could not write"), (1000, "Cannot write temporary files")):  # noqa: B007
+    log(5000)[SEEN].assign(timestamp="2025-05-14 00:00:00").to_csv("rows.csv", index=False)
+    # No temporary file takes over 160,000 bytes, and the output takes about 190,000.
+    for size, message in ((170_000, "Could not write"), (1000, "Cannot write temporary files")):  # noqa: B007
         done = shell("predict", run, "rows.csv", "--out", "new/actions.csv", preexec_fn=limit_files)
         assert (done.status, done.err.count("\n")) == (1, 1), done
         assert message in done.err
         assert [path.name for path in Path().iterdir()] == ["rows.csv"]
 
 
-def test_an_empty_line_between_rows_gets_no_action_and_is_pointed_out(run):
+def test_an_empty_line_between_rows_gets_a_blank_row(run):
     done = cli("predict", run, written("Inlet temp,Pressure\n21,4.5\n,\n22,4.5\n"), "--json")
-    assert done.json["rows"] == 2
-    assert "1 more line than rows" in done.err
+    assert (done.json["rows"], [action is None for action in done.json["actions"]]) == (3, [False, True, False])
 
 
 def test_keys_say_how_to_read_the_table_and_nothing_else(run):
@@ -210,11 +209,11 @@ def test_a_policy_from_unnamed_arrays_takes_columns_by_position_and_gives_the_lo
     assert set(wanted) == {3, 7}
 
     np.savetxt("bare.csv", seen, delimiter=",")
-    pd.DataFrame({"time": range(40), "x": seen[:, 0], "y": seen[:, 1]}).to_csv("named.csv")
+    pd.DataFrame({"time": range(40), "x1": seen[:, 0], "x2": seen[:, 1]}).to_csv("named.csv")
     pd.DataFrame({"observations": list(seen), "other": 1.5}).to_parquet("lists.parquet")
     for table in ("bare.csv", "named.csv", "lists.parquet"):
         assert [line.split(",")[-1] for line in cli("predict", run, table).out.split()[1:]] == list(map(str, wanted))
-    assert cli("predict", run, written("x,y\n,1\n2,0\n")).out == 'actions[0]\n""\n7\n'
+    assert cli("predict", run, written("x1,x2\n,1\n2,0\n")).out == 'actions[0]\n""\n7\n'
     assert '"actions": [null, 7]' in cli("predict", run, "rows.csv", "--json").out
     assert "takes 2 observation columns" in refused("predict", run, written("x,y,z\n1,2,3\n"))
 

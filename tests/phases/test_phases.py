@@ -46,7 +46,8 @@ def tank(noise=0.0, rows=3000):
 
 def dynamics_run(kind="prob", noise=0.0, **more):
     own = {"dynamic_module_type": kind, kind: {**FIT, "models": 3}, "elites": 2, "batch_size": 64, "train_steps": 500}
-    return rlx.train("bc", tank(noise), {**SMALL, "model.train_schedule": ["d"], "env.learned": own, **more})
+    keys = {"model.train_schedule": ["d"], "env.learned": own, "data.split_at_jumps": False}
+    return rlx.train("bc", tank(noise), {**SMALL, **keys, **more})
 
 
 @pytest.mark.parametrize(("kind", "noise", "more"), [("prob", 0.1, {}), ("mlp", 0, {"data.history": 2})])

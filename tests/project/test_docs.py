@@ -102,6 +102,7 @@ def test_keys_in_the_text_exist(page):
         found[1] for span in spans(page) if (found := re.match(rf"-*((?:{sections})(\.[a-z_0-9]+)+)($|[=:])", span))
     }
     others = ("_ckpt_dir", "data.fingerprint", ".json", ".yaml", ".md")  # a D2C script's, MLflow's, and files
+    others += ("data.late_resets",) * (page.stem == "CHANGELOG")  # which says that it is gone
     assert [key for key in keys if not (exists(key) or key.endswith(others))] == []
 
 
@@ -148,7 +149,8 @@ def test_python_names_in_the_text_exist():
     found = (re.match(r"rlx(\.\w+)+(?=$|\()", span) for page in PAGES for span in spans(page))
     names = {name[0] for name in found if name}
     assert "rlx.load_policy" in names
-    for name in names - {f"rlx.{algorithm}" for algorithm in registry.names()}:  # those are Tune's
+    tags = set(re.findall(r'"(rlx\.\w+)"', "".join(file.read_text() for file in (ROOT / "rlx/tracking").glob("*.py"))))
+    for name in names - tags - {f"rlx.{algorithm}" for algorithm in registry.names()}:  # MLflow's, and Tune's
         pkgutil.resolve_name(name)
 
 

@@ -272,7 +272,7 @@ def test_only_an_edge_that_values_pile_up_at_is_a_wall():
     normal, angle = random.normal(size=20_000), random.uniform(0, 2 * np.pi, 20_000)
     columns = [normal, normal.round(), angle, normal.clip(min=-1), np.cos(angle), normal.clip(max=1)]
     readings = np.column_stack(columns)
-    data = rlx.load_dataset({"observations": readings, "next_observations": readings, "actions": normal})
+    data = rlx.load_dataset({"observations": readings, "actions": random.normal(size=20_000)})
     low, high = walls(data, limited=[5])
     assert low == pytest.approx([-np.inf, -np.inf, -np.inf, -1, -1, -np.inf], abs=1e-4)
     assert high == pytest.approx([np.inf, np.inf, np.inf, np.inf, 1, np.inf], abs=1e-4)

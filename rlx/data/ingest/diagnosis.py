@@ -24,11 +24,9 @@ def little_data_warning(dataset: Dataset) -> str | None:
 
 def idle_rewards(dataset: Dataset) -> str | None:
     """Why the rewards can teach nothing, if they cannot."""
-    low, high = dataset.reward_range
-    if dataset.rewards is None or low != high or (low != 0 and dataset.terminals.any()):
+    if dataset.rewards is None or any(dataset.reward_range):
         return None
-    ending = " and no step is terminal" * (low != 0)
-    return f"Every reward is {low:g}{ending}, so no action is better than another. Set data.reward_fn, or data.done_fn."
+    return "Every reward is 0, so no action is better than another. Set data.reward or data.reward_fn."
 
 
 def refuse_actions_off_scale(dataset: Dataset, units: Units, *, typed: bool) -> None:
@@ -53,6 +51,11 @@ def dataset_warnings(dataset: Dataset, settings: DataSettings, units: Units, *, 
         warnings.append("There are no rewards, so only cloning can train. Set data.reward, or data.reward_fn.")
     elif reason := idle_rewards(dataset):
         warnings.append(f"{reason} Only cloning can train.")
+    elif not np.ptp(dataset.rewards) and not dataset.terminals.any():
+        warnings.append(
+            f"Every reward is {dataset.rewards[0]:g} and no step is terminal, so a policy can only learn to act as the "
+            "log does. Set data.terminal, data.done_fn or data.reward_fn."
+        )
     if dataset.episodes == 1 and len(dataset) >= 100:
         warnings.append(
             "The data is one unbroken episode, so it has one start state and no part can be held out. "
