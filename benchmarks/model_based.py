@@ -20,7 +20,7 @@ COMMON = {
 }
 AGENT = {"hp.hidden_sizes": [64, 64], "hp.learning_rate": 1e-3}
 MODELS = {
-    "env.learned": {"elites": 3, "prob": {"hidden_sizes": [64, 64, 64], "models": 5}},
+    "env.learned": {"elites": 3, "train_steps": 10_000, "prob": {"hidden_sizes": [64, 64, 64], "models": 5}},
     "train.phases": {"b.hidden_sizes": [64, 64], "q.hidden_sizes": [64, 64]},
 }
 ROLLOUTS = {**AGENT, **MODELS, "hp.rollout_size": 5000}

@@ -41,6 +41,8 @@ class TableSettings:
     """In a long table, the column that says what each row's value is of. Each tag becomes a column."""
     value: Column | None = None
     """In a long table, the column of values."""
+    quality: Column | None = None
+    """The column that says whether a row's values are good. By default one named Quality or Status."""
     resample: Duration | None = None
     """Put the rows on one clock, with a step this long."""
     max_gap: Annotated[float, Range(above=0)] | Literal["auto", "none"] = "auto"

@@ -175,8 +175,8 @@ def test_a_write_that_fails_part_way_gives_one_message_and_leaves_nothing(run):
     # No temporary file takes over 160,000 bytes, and the output takes about 190,000.
     for size, message in ((170_000, "Could not write"), (1000, "Cannot write temporary files")):  # noqa: B007
         done = shell("predict", run, "rows.csv", "--out", "new/actions.csv", preexec_fn=limit_files)
-        assert (done.status, done.err.count("\n")) == (1, 1), done
-        assert message in done.err
+        errors = [line for line in done.err.splitlines() if not line.startswith("warning:")]
+        assert (done.status, [message in line for line in errors]) == (1, [True]), done
         assert [path.name for path in Path().iterdir()] == ["rows.csv"]
 
 

@@ -102,7 +102,7 @@ def test_keys_in_the_text_exist(page):
         found[1] for span in spans(page) if (found := re.match(rf"-*((?:{sections})(\.[a-z_0-9]+)+)($|[=:])", span))
     }
     others = ("_ckpt_dir", "data.fingerprint", ".json", ".yaml", ".md")  # a D2C script's, MLflow's, and files
-    others += ("data.late_resets",) * (page.stem == "CHANGELOG")  # which says that it is gone
+    others += ("data.late_resets",) * ("CHANGELOG" in page)  # which says that it is gone
     assert [key for key in keys if not (exists(key) or key.endswith(others))] == []
 
 

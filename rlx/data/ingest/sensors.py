@@ -11,7 +11,9 @@ from rlx.data.ingest.scan import Scan, columns_of, names_of, rows_of
 from rlx.data.readers.log import Log, width_of
 from rlx.data.settings import ReadingSettings
 
-_CODE = re.compile(r"-?9{3,}(\.9+)?|-99(\.9+)?|-?9{2,}\.9{2,}|-?3276[78]|6553[56]|-?21474836\d\d|42949672\d\d|-?8{4,}")
+_CODE = re.compile(
+    r"-?(9{3,}(\.9+)?|9{2,}\.9{2,}|8{4,}|[67]999|327\.?6\.?[78]|655\.?3\.?[56]|21474836\d\d|42949672\d\d)|-99(\.9+)?"
+)
 """The numbers that loggers write for a missing reading."""
 _FEWEST_ROWS, _FAR = 10, 5
 """A lone value is wild if it lies `_FAR` times as far from the others as those lie from one another."""
@@ -23,18 +25,21 @@ def refuse_wild_values(
 ) -> None:
     """One such value would flatten its column, or become the policy's bound. `sound` has each array's rows to judge."""
     found = []
-    for name in [name for name in ("observations", "actions", "next_observations") if name in scans]:
+    for name in [name for name in ("observations", "actions", "next_observations", "rewards") if name in scans]:
         rows, scan = np.flatnonzero(sound[name]), scans[name]
         if len(rows) < _FEWEST_ROWS:
             continue
         far = np.maximum(scan.high - scan.mean, scan.mean - scan.low) > min(12, 0.5 * len(rows) ** 0.5) * scan.spread
         coded = [_is_code(low) or _is_code(high) for low, high in zip(scan.low, scan.high, strict=True)]
         negative = (scan.low < 0) & (np.round(scan.low, 6) % 1 == 0) & (name != "actions")
+        if name == "rewards":  # a rare prize or penalty is no fault
+            far = negative = np.zeros(1, dtype=bool)
         for column, values in columns_of(
             getattr(log, name), np.flatnonzero((far | coded | negative) & (scan.spread > 0))
         ):
             values = values[rows].astype(np.float64)
-            if (wild := _wild(values) | _wild(-values, flipped=True)).any():
+            wild = _wild(values) | _wild(-values, flipped=True)
+            if wild.any() and (name != "rewards" or _is_code(values[wild][0])):
                 found.append((names_of(log, name)[column], rows[wild], values[wild], values[~wild]))
     if not found:
         return

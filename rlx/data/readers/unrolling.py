@@ -63,6 +63,6 @@ def _runs_along_first_axis(readings: np.ndarray) -> bool:
         return float(np.mean(near[far > 0] / far[far > 0])) if (far > 0).any() else 1
 
     readings = readings.astype(np.float64)
-    if len(readings) < max(8, readings.shape[1]):
+    if len(readings) < 8:
         return False
     return closeness(readings) < 0.5 and (readings.shape[1] < 4 or closeness(readings.swapaxes(0, 1)) > 0.75)

@@ -29,6 +29,7 @@ def plant(rows=300, seed=0):
         ("obs_temp", range(40, 100), -999.9),
         ("obs_flow", range(40, 60), -200),
         ("obs_flow", [17, 90, 91, 92], 32767),
+        ("obs_flow", range(40, 60), 3276.7),
         ("obs_flow", [17], 3.4e38),
         ("action", [17], 1200),
     ],

@@ -57,7 +57,9 @@ def test_its_columns_may_have_any_names_and_its_tags_a_file_each():
     assert rlx.load_dataset("tags", keys).fingerprint == saved(wide()).fingerprint
 
 
-@pytest.mark.parametrize(("good", "bad"), [("Good", "Bad"), ("Good", "Uncertain"), (192, 24), (0, 2147483648)])
+@pytest.mark.parametrize(
+    ("good", "bad"), [("Good", "Bad"), ("Good", "Uncertain"), (192, 24), (192, 512), (0, 2147483648)]
+)
 def test_a_value_of_bad_quality_or_a_status_in_its_place_is_missing(good, bad):
     table = long(wide()).astype({"Value": object}).assign(Quality=good)
     table.loc[10, "Quality"], table.loc[60, "Value"] = bad, "I/O Timeout"
@@ -237,3 +239,51 @@ def test_every_table_in_a_folder_is_read_or_named():
         with pytest.raises(DataError, match=f"{name} looks like one more table"):
             rlx.load_dataset("logs", KEYS)
         Path("logs", name).unlink()
+
+
+def test_a_column_of_dates_is_the_time_whatever_its_name_and_two_are_refused():
+    frame = wide().rename(columns={"Timestamp": "t_stamp"})
+    assert saved(frame[::-1]).fingerprint == saved(wide()).fingerprint
+    with pytest.raises(DataError, match=r"t_stamp, other each hold times.*data.time"):
+        saved(frame.assign(other=frame.t_stamp + pd.Timedelta("2h")))
+
+
+def test_the_skipped_hour_gets_no_rows_and_an_hour_that_was_sorted_into_itself_no_transitions():
+    spring = wide(start="2024-03-10", step="15min", zone="America/New_York")
+    assert saved(long(spring), resample="15min", missing="hold").fingerprint == saved(wide()).fingerprint
+    autumn = wide(start="2024-10-27", step="15min", zone="Europe/Berlin").sort_values("Timestamp", kind="stable")
+    assert np.diff(saved(long(autumn)).episode_starts).tolist() == [7, 23]
+    assert len(saved(autumn)) == 30
+
+
+def test_shifted_actions_sparse_rewards_and_half_stages_on_a_slower_clock():
+    frame = wide(41, step="1min")
+    shifted = saved(frame.assign(FV103=frame.FV103.shift()), resample="5min", action_shift=1)
+    np.testing.assert_allclose(shifted.actions, saved(frame, resample="5min").actions, rtol=1e-6)
+    paid = saved(long(frame.assign(reward=pd.Series({7: 2.0, 8: 1.0, 30: 4.0}))), resample="5min")
+    assert paid.rewards.tolist() == [0, 3, 0, 0, 0, 0, 4, 0]
+    assert set(saved(frame.assign(FV103=frame.index % 3 / 2), resample="2min").actions[:, 0]) == {0, 0.5, 1}
+
+
+@pytest.mark.parametrize("shape", [lambda frame: long(frame, ("Timestamp", "Device")), lambda frame: frame])
+def test_units_that_take_turns_on_their_own_clocks_are_refused(shape):
+    second = wide().assign(Device="B", Timestamp=lambda rows: rows.Timestamp + pd.Timedelta("7s"))
+    table = shape(pd.concat([wide().assign(Device="A"), second]).sort_values("Timestamp"))
+    with pytest.raises(DataError, match=r"take turns.*data.episode=Device"):
+        saved(table)
+    assert np.diff(saved(table, episode="Device").episode_starts).tolist() == [39, 39]
+
+
+def test_quality_columns_in_a_wide_table_and_words_that_are_no_fault():
+    for name in ("Quality", "TI101_Quality"):
+        frame = wide().assign(**{name: ["Good"] * 10 + ["Not Connected"] + ["{overridden}"] * 29})
+        assert saved(frame).info.dropped["with missing values"] == 1
+        assert len(saved(frame, quality="none")) == 39
+    with pytest.raises(DataError, match=r"No code is common enough.*data.quality=none"):
+        saved(long(wide()).assign(Quality=lambda rows: rows.index % 5 // 3))
+
+
+@pytest.mark.parametrize("shape", [long, lambda frame: frame])
+def test_a_state_that_has_no_number_is_never_taken_for_a_blank(shape):
+    with pytest.raises(DataError, match="FV103 has states such as heat"):
+        saved(shape(wide().assign(FV103=["off", "heat"] * 20)), missing="hold")

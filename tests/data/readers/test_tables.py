@@ -411,7 +411,8 @@ def test_exports_that_overlap_are_read_once_and_two_units_are_told_apart():
     assert (episodes(log), "5 rows had the time and the values" in log.warnings[0]) == ([list(range(12))], True)
 
     both = pd.concat([frame.assign(unit="A"), frame.assign(unit="B", obs=frame.obs + 100)]).sort_values("time")
-    with pytest.raises(DataError, match="such as unit") as refusal:
-        read_frame(both)
-    assert refusal.value.likely == {"data.episode": "unit"}
+    for rows in (both, both.sample(frac=1, random_state=0)):
+        with pytest.raises(DataError, match=r"data\.episode") as refusal:
+            read_frame(rows)
+        assert refusal.value.likely == {"data.episode": "unit"}
     assert episodes(read_frame(both, episode="unit")) == [list(range(12)), list(range(100, 112))]

@@ -98,13 +98,13 @@ def read_sources(tables: Iterable[TableSource], settings: ReadingSettings, scrat
         times=plan.times,
         dated=marks.in_seconds,
         from_sensors=marks.in_seconds or not marks.has_ids,
-        known_gaps=first.known_gaps,
+        known_gaps=first.known_gaps or bool(collector.quality_notes()),
         filled=first.filled,
         final_states=plan.final_states if plan.final_states.any() else None,
         integer_actions=collector.integer_actions,
         names=collector.array_names,
         locate=lambda row: marks.locate(int(row if order is None else order[row])),
-        warnings=[*dict.fromkeys(collector.warnings), *plan.warnings],
+        warnings=[*dict.fromkeys(collector.warnings), *collector.quality_notes(), *plan.warnings],
     )
 
 

@@ -62,6 +62,10 @@ def trimmed(cells: Cells) -> Cells:
     return pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(BLANKS)), pa.scalar(None, cells.type), cells)
 
 
+def is_switch(cells: Cells) -> np.ndarray:
+    return mask(pc.is_in(pc.ascii_lower(pc.utf8_trim_whitespace(cells)), pa.array([*TRUE, *FALSE])))
+
+
 def label(text: str | None) -> str:
     """An id or a tag, with plain spaces."""
     return " ".join((text or "").split())

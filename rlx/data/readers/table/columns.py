@@ -1,5 +1,6 @@
 """Choosing which columns play which part."""
 
+import contextlib
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -30,7 +31,7 @@ _SINGLE = {
 _LONG = {
     "tag": "(tag|point|variable|signal|sensor|channel|metric|parameter|item|entity|field|measurement)"
     "(name|id|path)?|name",
-    "value": "value|val|wert|reading",
+    "value": "value|val|wert|reading|floatvalue|state",
     "quality": "quality|qual|status",
 }
 _LISTS = ("observations", "actions", "next_observations", "action_mask")
@@ -73,8 +74,15 @@ def is_done(name: str) -> bool:
 
 def has_actions(names: list[str], settings: TableSettings) -> bool:
     """Whether a column is an action, or is named in data.observations."""
-    given = [item for item in (*(settings.actions or ()), *(settings.observations or ())) if isinstance(item, str)]
-    return any(_ACTION.match(_words(name)) for name in names) or any(matching(item, names) for item in given)
+    for item in (*(settings.actions or ()), *(settings.observations or ())):
+        with contextlib.suppress(DataError):
+            if set(select(item, names, "actions")) - {
+                *usual("tag", names),
+                *usual("value", names),
+                *usual("time", names),
+            }:
+                return True
+    return any(_ACTION.match(_words(name)) for name in names)
 
 
 def is_known(name: str, settings: TableSettings) -> bool:

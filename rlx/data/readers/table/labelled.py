@@ -12,11 +12,14 @@ from rlx.data.readers.log import damage_reported
 from rlx.data.readers.sources import DatasetFiles, files_in
 from rlx.data.readers.table.collecting import Collector
 from rlx.data.readers.table.columns import Choice, listed, matching
-from rlx.data.readers.table.source import Cells
+from rlx.data.readers.table.source import Cells, TableSource
 from rlx.data.settings import ReadingSettings
 
 
 class _Labelled(Collector):
+    def _choose_all(self, source: TableSource, batch: list[Cells]) -> None:
+        self.choice = self._choose(source.names, batch)
+
     def _choose(self, names: list[str], batch: list[Cells]) -> Choice:
         found = []
         for name in map(str, (self.settings.episode, *(self.settings.observations or ()))):

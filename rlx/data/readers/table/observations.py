@@ -66,6 +66,7 @@ def read_observations(
 ) -> Observed:
     """`given` holds the settings for this table. The result can be read for as long as `scratch` exists."""
     inherited = {key: getattr(run, key) for key in ("decimal", "date_order", "missing", "max_hold", "missing_values")}
+    inherited["quality"] = "none" if run.quality == "none" else None
     settings, folder = ReadingSettings(**{**inherited, **given}), table.workplace(scratch)
     known = (*(settings.observations or ()), *spaces.observation_names, *spaces.action_names)
     finding = dataclasses.replace(settings, observations=known)
@@ -96,7 +97,11 @@ def _clock_settings(names: list[str], own: ReadingSettings, run: ReadingSettings
     keys: dict[str, Any] = {role: getattr(run, role) for role in ("tag", "value", "time") if fits(getattr(run, role))}
     if "time" in keys or own.time is not None or usual("time", names):
         keys["resample"] = run.resample
-    keys |= {"actions": spaces.action_names, "episode": run.episode if isinstance(run.episode, str) else None}
+    keys |= {
+        "actions": spaces.action_names,
+        "action_shift": run.action_shift,
+        "episode": run.episode if isinstance(run.episode, str) else None,
+    }
     return dataclasses.replace(own, **{key: value for key, value in keys.items() if getattr(own, key) is None})
 
 
@@ -140,6 +145,7 @@ class _Observations(Collector):
         self.lenient = True
         self._spaces, self._trained_with, self._wants_episodes, self._by_name = spaces, run, episodes, False
         self._holds = settings.missing == "hold"
+        self.follows_episodes = (episodes or self._holds) and run.episode is None
         self._open_files = open_files
         self._time_columns: list[int] = []
         self._time_writer: Any = None
@@ -187,7 +193,7 @@ class _Observations(Collector):
                 for start, source in zip(self.starts, self.sources, strict=True)
             ]),
             locate=self.locate,
-            warnings=[*self.warnings, *(plan.warnings if plan else ())],
+            warnings=[*self.warnings, *self.quality_notes(), *(plan.warnings if plan else ())],
         )  # fmt: skip
 
     def _ids_in_order(self) -> list[int]:

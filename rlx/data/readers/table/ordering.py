@@ -8,7 +8,7 @@ import numpy as np
 from rlx.core.errors import DataError
 from rlx.core.wording import counted, duration
 from rlx.data.readers.interleaving import seams
-from rlx.data.readers.table.zones import clock_changes
+from rlx.data.readers.table.zones import clock_changes, in_a_repeated_hour
 from rlx.data.settings import ReadingSettings
 
 
@@ -289,7 +289,9 @@ def _check_repeats(plan: Plan, marks: Marks, times: np.ndarray, *, drop: bool) -
         f"{marks.time_name} repeats the time before it, with other values, in {counted(len(repeated), 'row')}, first "
         f"in {_where(repeated[0] + 1, plan, marks)}"
     )
-    if not drop or len(repeated) > len(steps) / 5:
+    assert marks.times is not None
+    sorted_through_autumn = marks.local_clock and in_a_repeated_hour(_moved(marks.times, plan)[repeated])
+    if not sorted_through_autumn and (not drop or len(repeated) > len(steps) / 5):
         raise _unclear(marks, fault)
     plan.ends[np.concatenate([repeated[repeated > 0] - 1, repeated, repeated + 1])] = True
     plan.warnings.append(f"{fault}. No transition leads to or from such rows.")

@@ -13,11 +13,12 @@ from rlx.core.wording import counted, duration
 from rlx.data.chunks import Spool, mapped
 from rlx.data.readers.missing import WithoutCodes, length_of, longest_hold
 from rlx.data.readers.table import sampling
-from rlx.data.readers.table.columns import choose_marks, has_actions, select, usual
+from rlx.data.readers.table.columns import choose_marks, has_actions, listed, select, usual
 from rlx.data.readers.table.sampling import Series
 from rlx.data.readers.table.series import LongReader, SeriesReader, WideReader
 from rlx.data.readers.table.source import Cells, TableSource, batch_rows
 from rlx.data.readers.table.timeline import Lanes, SummerTime
+from rlx.data.readers.table.zones import in_a_repeated_hour
 from rlx.data.settings import ReadingSettings, TableSettings
 
 _MAX_CELLS = 2_000_000_000
@@ -42,7 +43,8 @@ class _Pivot:
         self._reader, self._settings, self._folder, found = reader, reader.settings, folder, reader.arrays()
         self._times, self._episodes, self._dated = found["time"], found.get("episode"), reader.dates is not None
         self._values = found["value"] if "value" in found else found["observations"]
-        self._warnings, self._gaps = list(reader.warnings), bool(reader.unreadable)
+        self._warnings, self._gaps = [*reader.warnings, *reader.quality_notes()], bool(reader.unreadable)
+        self._silent: list[str] = []
         self._placed = self._check_places()
         self._rows_by_tag: list[np.ndarray] | None = None
         if "tag" in found:
@@ -84,7 +86,11 @@ class _Pivot:
             order = np.argsort(times, kind="stable")
             rows, times, values = rows[order], times[order], values[order]
             again = np.flatnonzero(np.diff(times) == 0)
-            self._refuse_twins(tag, rows[again[np.abs(values[again] - values[again + 1]) > 0] + 1], len(rows))
+            twins = again[np.abs(values[again] - values[again + 1]) > 0] + 1
+            if len(twins) and self._dated and in_a_repeated_hour(self._times[rows[twins]]):  # sorted by the local time
+                values[twins], self._gaps = np.nan, True
+            else:
+                self._refuse_twins(tag, rows[twins], len(rows))
             times, values = np.delete(times, again), np.delete(values, again)
         if self._hold and self._period:
             times, values = times[~np.isnan(values)], values[~np.isnan(values)]
@@ -152,25 +158,36 @@ class _Pivot:
             raise DataError("This table holds next observations, which data.resample would put out of step.")
         return {names[i]: role for role, columns in chosen.items() for i in columns}
 
-    def _column(self, series: Series, role: str | None, ticks: np.ndarray) -> np.ndarray:
-        if not len(series.times):
+    def _column(self, name: str, series: Series, role: str | None, ticks: np.ndarray) -> np.ndarray:
+        if not len(series.times) or name in self._reader.states:
             return np.full(len(ticks), np.nan)
-        oldest = self._lanes.start_of(ticks)
-        if not self._period:
+        oldest, period = self._lanes.start_of(ticks), self._period
+        if not period:
             return sampling.last_known(series, ticks, 0, oldest if role == "episode" else ticks)
-        step, series = series.step(), sampling.on_the_beat(series, self._period)
+        step, series = series.step(), sampling.on_the_beat(series, period)
+        if self._settings.action_shift and role in ("actions", "reward", "cost") and len(series.times) > 1:
+            starts = np.append(2 * series.times[0] - series.times[1], series.times[:-1])  # of the steps that led there
+            series, ticks = Series(starts, series.values), ticks - period
         if role in ("reward", "cost"):
-            return sampling.total(series, ticks, self._period)
+            return sampling.total(series, ticks, period, np.nan if step and step <= period else 0)
         if role in ("terminal", "truncated", "first", "last"):
-            return np.nan_to_num(sampling.total(series, ticks, self._period)).clip(max=1)
+            return np.nan_to_num(sampling.total(series, ticks, period, 0)).clip(max=1)
         # A tag that is logged by the clock and falls silent has failed. One that is logged on change has not changed.
-        longest = self._longest_hold() or (max(1.5 * step, self._period) if step and not self._hold else np.inf)
-        oldest = oldest if role == "episode" else np.maximum(oldest, ticks - longest)
-        return (sampling.applied if role == "actions" else sampling.last_known)(series, ticks, self._period, oldest)
+        longest = self._longest_hold() or (max(1.5 * step, period) if step and not self._hold else np.inf)
+        if role != "episode" and longest < np.inf:
+            oldest = np.maximum(oldest, ticks - longest)
+            if (
+                not self._hold
+                and np.isnan(sampling.last_known(series, ticks, period, oldest))[ticks > series.times[0]].any()
+            ):
+                self._silent.append(name)
+        return (sampling.applied if role == "actions" else sampling.last_known)(series, ticks, period, oldest)
 
     def source(self) -> TableSource:
         reader, ticks, long = self._reader, self._clock(), self._long
-        if not len(ticks) or len(ticks) * len(reader.tags) > _MAX_CELLS:
+        if not len(ticks):
+            raise DataError("All its times lie between two ticks of data.resample. Give it a longer stretch.")
+        if len(ticks) * len(reader.tags) > _MAX_CELLS:
             raise DataError(
                 f"Its clock would have {counted(len(ticks), 'row')} for {counted(len(reader.tags), 'tag')}, and the "
                 f"limit is {_MAX_CELLS:,} cells. Set data.resample to another step."
@@ -179,7 +196,7 @@ class _Pivot:
         names = [*marks, *reader.tags] if long else reader.sources[0].names
         roles, spool = self._roles(names), Spool(self._folder / "columns", np.float64)
         for name in reader.tags:
-            spool.append(self._column(self._series.pop(0), roles.get(name), ticks)[None])
+            spool.append(self._column(name, self._series.pop(0), roles.get(name), ticks)[None])
         spool.finish()
         places = range(len(marks), len(names)) if long else reader.choice["observations"]
         ids = pa.array([name for _, name in reader.ids], pa.string())
@@ -203,13 +220,14 @@ class _Pivot:
             place=lambda row: f"the row for {self._time_cells(ticks[row : row + 1])[0]}",
             known_gaps=self._gaps or bool(self._period),
             filled=bool(self._period),
+            states=reader.states,
             warnings=[*self._warnings, *self._notes(len(ticks), long)],
         )
 
     def _time_cells(self, ticks: np.ndarray) -> Cells:
         times = self._summer.shown(self._lanes.own(ticks))
         if self._reader.dates is None:
-            return pa.array(times.round(9))
+            return pa.array(times.round(9) if (times % 1).any() else times.astype(np.int64))
         unit, scale = ("us", 1e6) if (times.round(4) % 1).any() else ("s", 1)
         kind = pa.timestamp(unit, "UTC" if self._reader.dates.zoned else None)
         return pa.array((times * scale).round().astype(np.int64), kind)
@@ -219,6 +237,11 @@ class _Pivot:
             yield f"This long table was turned into {counted(ticks, 'row')}, with a column for each tag."
         if self._reader.unreadable:
             yield f"{counted(self._reader.unreadable, 'value')} had a bad quality or no number, and counted as missing."
+        if self._silent:
+            yield (
+                f"At some ticks, {listed(self._silent)} had no recent value. If a tag is logged only when it changes, "
+                "set data.missing=hold."
+            )
         if self._period:
             step = duration(self._period) if self._dated else f"{self._period:g}"
             yield (

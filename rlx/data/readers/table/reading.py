@@ -1,6 +1,7 @@
 """Streaming the chosen columns of one or more tables to disk, as numbers."""
 
 import bisect
+import dataclasses
 from abc import ABC, abstractmethod
 from pathlib import Path
 
@@ -9,11 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rlx.core.errors import DataError, suggest
+from rlx.core.wording import counted
 from rlx.data.chunks import Spool
 from rlx.data.dataset import check_size
 from rlx.data.readers.table import cells as convert
 from rlx.data.readers.table.cells import BadCell, CellUnits
-from rlx.data.readers.table.columns import Choice, listed, matching
+from rlx.data.readers.table.columns import Choice, listed, matching, usual
+from rlx.data.readers.table.hints import column_of_dates, refuse_units_that_take_turns
+from rlx.data.readers.table.quality import Quality, qualities, state_words
 from rlx.data.readers.table.source import Cells, TableSource
 from rlx.data.readers.table.times import (
     Dates,
@@ -35,6 +39,7 @@ class ColumnReader(ABC):
     or_else = "or set data.missing=split to drop such rows."
     """The last way out that a message about a bad cell offers."""
     ids_are_by_file = True
+    follows_episodes = True
 
     def __init__(self, settings: ReadingSettings, folder: Path) -> None:
         self.settings, self.folder = settings, folder
@@ -48,6 +53,7 @@ class ColumnReader(ABC):
         self.ids: list[tuple[int, str]] = []
         """Each episode's file and id."""
         self.choice: Choice = {}
+        self.qualities: list[Quality] = []
         self.dates: Dates | None = None
         self._widths: dict[tuple[str, int], int | None] = {}
         self._units: dict[tuple[str, int], CellUnits] = {}
@@ -104,7 +110,7 @@ class ColumnReader(ABC):
 
     def _begin(self, source: TableSource, batch: list[Cells]) -> None:
         if not self.sources:
-            self.choice = self._choose(source.names, batch)
+            self._choose_all(source, batch)
             days = self.choice.pop("date", [None])[0]
             if "time" in self.choice and holds_dates(batch[self.choice["time"][0]]):
                 self.dates = Dates()
@@ -116,6 +122,45 @@ class ColumnReader(ABC):
         self._decimal = self.settings.decimal
         if self.ids_are_by_file:
             self._codes = {}
+
+    def _choose_all(self, source: TableSource, batch: list[Cells]) -> None:
+        names = source.names
+        if (
+            self.settings.time is None
+            and not usual("time", names)
+            and (time := column_of_dates(names, batch)) is not None
+        ):
+            self.settings = dataclasses.replace(
+                self.settings, time=names[time] if names.count(names[time]) == 1 else time
+            )
+        self.choice = self._choose(names, batch)
+        values = [i for role in ("observations", "actions", "value") for i in self.choice.get(role, ())]
+        for name in (names[i] for i in values if names[i] in source.states):
+            raise DataError(_states_message(name, source.states[name]))
+        if not source.place:  # else that was done before it was pivoted
+            self.qualities = qualities(names, batch, self.settings, values, long="tag" in self.choice)
+        if self.follows_episodes and "episode" not in self.choice and self.settings.episode is None:
+            unused = [i for i in range(len(names)) if not any(i in columns for columns in self.choice.values())]
+            unused = [i for i in unused if not any(i == each.column for each in self.qualities)]
+            refuse_units_that_take_turns(names, batch, unused, self.choice.get("tag", [None])[0])
+
+    def _without_bad_values(self, batch: list[Cells]) -> None:
+        for quality in self.qualities:
+            column, *about = (self._same(i, self.sources[-1]) for i in (quality.column, *quality.about))
+            try:
+                bad = quality.is_bad(batch[column])
+            except BadCell as cell:
+                raise self._refusal(column, cell) from None
+            for i in about if bad.any() else ():
+                batch[i] = pc.if_else(bad, pa.scalar(None, batch[i].type), batch[i])
+
+    def quality_notes(self) -> list[str]:
+        return [
+            f"{self.sources[0].names[each.column]} is {listed(each.bad_words)} in "
+            f"{counted(each.bad_words.total(), 'row')}, whose values count as missing. To use them, set data.quality=none."
+            for each in self.qualities
+            if each.bad_words
+        ]
 
     def _same(self, column: int, source: TableSource) -> int:
         """Where this file has a column of the first file."""
@@ -131,6 +176,7 @@ class ColumnReader(ABC):
         return found[0]
 
     def _converted(self, batch: list[Cells]) -> dict[str, np.ndarray]:
+        self._without_bad_values(batch)
         self._settle_decimal(batch)
         if self._days is not None:
             time = self._columns["time"][0]
@@ -183,7 +229,11 @@ class ColumnReader(ABC):
                 raise BadCell(0, f"a list of {values.shape[1]}", f"Set data.{role} to a column of single numbers.")
             return values
         units = self._units.setdefault((role, place), CellUnits())
-        return convert.numbers(cells, decimal, lenient=self.lenient, advice=advice, units=units)
+        values = convert.numbers(cells, decimal, lenient=self.lenient, advice=advice, units=units)
+        if len(rows := state_words(cells, values)) and convert.is_switch(cells).any():
+            name = self.sources[-1].names[self._columns[role][place]]
+            raise DataError(_states_message(name, set(cells.take(rows).to_pylist())))
+        return values
 
     def _episodes(self, cells: Cells) -> np.ndarray:
         """A number for each id, and -1 for a blank."""
@@ -250,3 +300,10 @@ class ColumnReader(ABC):
                 {"data.date_order": "day_first" if spans[0] <= spans[1] else "month_first"},
             )
         return 0
+
+
+def _states_message(name: str, words: set[str]) -> str:
+    return (
+        f"{name} has states such as {listed(sorted(words))}, beside on or off, and rlx has no number for them. "
+        "Write a number for each state."
+    )

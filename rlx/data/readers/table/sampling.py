@@ -27,7 +27,8 @@ class Series(NamedTuple):
 
     def has_few_values(self) -> bool:
         values = np.unique(self.values[:100_000])
-        return len(values) <= _FEW_VALUES and bool((np.round(values) == values)[~np.isnan(values)].all())
+        whole = bool((np.round(values) == values)[~np.isnan(values)].all())
+        return len(values) <= _FEW_VALUES and (whole or len(self.values) >= 4 * len(values))
 
 
 def phase_of(times: np.ndarray, period: float) -> float:
@@ -82,9 +83,9 @@ def applied(series: Series, ticks: np.ndarray, period: float, oldest: np.ndarray
     return np.where(first == last, at_tick, means)
 
 
-def total(series: Series, ticks: np.ndarray, period: float) -> np.ndarray:
-    """The sum of the records from each tick to the next, or NaN if there is none."""
+def total(series: Series, ticks: np.ndarray, period: float, of_none: float) -> np.ndarray:
+    """The sum of the records from each tick to the next."""
     places = np.searchsorted(ticks, series.times + _SLACK * period, side="right") - 1
     inside = (places >= 0) & (series.times < ticks[places] + period * (1 - _SLACK))
     sums, counts = (np.bincount(places[inside], weights, len(ticks)) for weights in (series.values[inside], None))
-    return np.where(counts > 0, sums, np.nan)
+    return np.where(counts > 0, sums, of_none)

@@ -12,14 +12,10 @@ from rlx.data.dataset import check_size
 from rlx.data.readers.table import cells as convert
 from rlx.data.readers.table.cells import BadCell, CellUnits
 from rlx.data.readers.table.columns import Choice, choose_marks, has_actions, listed, select, usual
+from rlx.data.readers.table.quality import state_words
 from rlx.data.readers.table.reading import ColumnReader
 from rlx.data.readers.table.source import Cells
 from rlx.data.settings import ReadingSettings, TableSettings
-
-_BAD = (
-    r"(?i)bad|uncertain|questionable|fail|err|fault|invalid|suspect|stale|off\W?line|unreliable|down|out.?of|no.?data"
-)
-_GOOD_IN_OPC = 192
 
 
 def long_columns(names: list[str], settings: TableSettings) -> Choice | None:
@@ -49,7 +45,25 @@ class SeriesReader(ColumnReader):
         super().__init__(settings, folder)
         self.tags: list[str] = []
         self.unreadable = 0
-        """How many values the table marks as bad, or has text for."""
+        """How many values are missing, in a long table."""
+        self._words: dict[int, set[str]] = {}
+        self._switches: set[int] = set()
+
+    @property
+    def states(self) -> dict[str, set[str]]:
+        """As in `TableSource`."""
+        return {self.tags[tag]: words for tag, words in self._words.items() if tag in self._switches}
+
+    def _values(self, cells: Cells, place: int, tags: np.ndarray | None) -> np.ndarray:
+        """Of the column at this `place` in a wide table, or of these `tags` in a long one."""
+        units = self._units.setdefault(("value", place), CellUnits())
+        values = convert.numbers(cells, self._decimal or "point", lenient=True, advice="", units=units, tags=tags)
+        if len(rows := state_words(cells, values)):
+            tags = np.full(len(cells), place) if tags is None else tags
+            self._switches.update(np.unique(tags[convert.is_switch(cells)]).tolist())
+            for tag, word in zip(tags[rows[:1000]].tolist(), cells.take(rows[:1000]).to_pylist(), strict=True):
+                self._words.setdefault(tag, set()).add(word)
+        return values
 
     def _marks(self, names: list[str], purpose: str) -> Choice:
         episode = self.settings.episode
@@ -80,10 +94,7 @@ class WideReader(SeriesReader):
         return {**chosen, "observations": columns}
 
     def _column(self, role: str, place: int, cells: Cells) -> np.ndarray:
-        if role != "observations":
-            return super()._column(role, place, cells)
-        units = self._units.setdefault((role, place), CellUnits())
-        return convert.numbers(cells, self._decimal or "point", lenient=True, advice="", units=units)
+        return self._values(cells, place, None) if role == "observations" else super()._column(role, place, cells)
 
 
 class LongReader(SeriesReader):
@@ -91,7 +102,6 @@ class LongReader(SeriesReader):
         super().__init__(settings, folder)
         self._numbers: dict[str, int] = {}
         self._batch_tags = np.zeros(0, dtype=np.int16)
-        self._good: float | None = None
 
     def _may_be_tag(self, name: str, names: list[str]) -> bool:
         try:
@@ -100,14 +110,12 @@ class LongReader(SeriesReader):
             return True
 
     def _choose(self, names: list[str], batch: list[Cells]) -> Choice:
-        columns, quality = long_columns(names, self.settings), usual("quality", names)[:1]
+        columns = long_columns(names, self.settings)
         assert columns
-        chosen = {**self._marks(names, "A long table"), "tag": columns["tag"], "value": columns["value"]}
-        return chosen | ({"quality": quality} if quality else {})
+        return {**self._marks(names, "A long table"), "tag": columns["tag"], "value": columns["value"]}
 
     def _converted(self, batch: list[Cells]) -> dict[str, np.ndarray]:
         found = super()._converted(batch)
-        found["value"] = np.where(found.pop("quality", False), np.nan, found["value"])
         self.unreadable += int(np.isnan(found["value"]).sum())
         return found
 
@@ -115,16 +123,12 @@ class LongReader(SeriesReader):
         if role == "tag":
             self._batch_tags = self._tag_numbers(cells)
             return self._batch_tags
-        if role == "quality":
-            return self._is_bad(cells)
         if role != "value":
             return super()._column(role, place, cells)
         values, labels = np.full(len(cells), np.nan), np.isin(self._batch_tags, self._id_tags())
         values[labels] = [zlib.crc32(str(cell).encode()) for cell in cells.filter(pa.array(labels)).to_pylist()]
         cells = pc.if_else(labels, pa.scalar(None, cells.type), cells) if labels.any() else cells
-        units, decimal = self._units.setdefault((role, 0), CellUnits()), self._decimal or "point"
-        read = convert.numbers(cells, decimal, lenient=True, advice="", units=units, tags=self._batch_tags)
-        return np.where(labels, values, read)
+        return np.where(labels, values, self._values(cells, 0, self._batch_tags))
 
     def _id_tags(self) -> list[int]:
         """A batch's id may be text, so each is given a number."""
@@ -144,13 +148,3 @@ class LongReader(SeriesReader):
                 self.tags.append(name)
                 check_size(columns=len(self.tags))
         return np.asarray(np.array([self._numbers[name] for name in names], dtype=np.int16)[places])
-
-    def _is_bad(self, cells: Cells) -> np.ndarray:
-        """A good value's code is 192 in one standard and 0 in another, so the commonest is taken for it."""
-        encoded = cells.cast(pa.string()).dictionary_encode(null_encoding="encode")
-        words, places = encoded.dictionary, encoded.indices.to_numpy()
-        codes = convert.numbers(words, "point", lenient=True, advice="")
-        if self._good is None:
-            self._good = _GOOD_IN_OPC if _GOOD_IN_OPC in codes else float(codes[np.bincount(places).argmax()])
-        wrong = codes < _GOOD_IN_OPC if self._good == _GOOD_IN_OPC else np.abs(codes - self._good) > 0
-        return np.asarray((wrong | convert.mask(pc.match_substring_regex(words, _BAD)))[places])

@@ -24,6 +24,8 @@ class TableSource:
     known_gaps: bool = False
     filled: bool = False
     """These two are as in `Log`."""
+    states: dict[str, set[str]] = field(default_factory=dict)
+    """The columns that were left blank for holding words such as `heat` beside `off`, and those words."""
     place: Callable[[int], str] | None = None
     """Says where a row is, if it is no row of a file."""
     warnings: list[str] = field(default_factory=list)

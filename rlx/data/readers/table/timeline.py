@@ -10,27 +10,32 @@ _HOUR = 3600
 
 
 class SummerTime:
-    """Finds where a local clock is put back, from any tag whose times step back there."""
+    """Finds where a local clock is put back or forward, from any tag whose times show it."""
 
     def __init__(self, times_by_tag: Iterable[np.ndarray]) -> None:
-        self._hours = np.unique([
-            times[row + 1] // _HOUR * _HOUR for times in times_by_tag for row in clock_changes(times)[0]
-        ])  # fmt: skip
-        """The start of each hour that is shown twice."""
+        gains: dict[float, int] = {}
+        for times in times_by_tag:
+            gains |= {times[row + 1] // _HOUR * _HOUR: _HOUR for row in clock_changes(times)[0]}
+            times = np.sort(times)
+            gains |= {times[row : row + 2].mean() // _HOUR * _HOUR: -_HOUR for row in clock_changes(times)[1]}
+        self._hours = np.array(sorted(gains))
+        """The start of each hour that is shown twice, or skipped."""
+        self._gains = np.array([gains[hour] for hour in self._hours])
+        self._ahead = np.append(0, np.cumsum(self._gains))
 
     def steady(self, times: np.ndarray) -> np.ndarray:
-        """One tag's times, in the file's order, as a clock would show them that was never put back."""
-        shifted = (
-            times + _HOUR * np.searchsorted(self._hours + _HOUR, times, side="right") if len(self._hours) else times
-        )
-        for start in self._hours:
+        """One tag's times, in the file's order, as a clock would show them that was never changed."""
+        if not len(self._hours):
+            return times
+        shifted = times + self._ahead[np.searchsorted(self._hours + _HOUR, times, side="right")]
+        for start in self._hours[self._gains > 0]:
             rows = np.flatnonzero((times >= start) & (times < start + _HOUR))
             shifted[rows[1:][np.cumsum(np.diff(times[rows]) <= 0) > 0]] += _HOUR
         return shifted
 
     def shown(self, times: np.ndarray) -> np.ndarray:
-        changes = self._hours + _HOUR * np.arange(1, len(self._hours) + 1)
-        return times - _HOUR * np.searchsorted(changes, times, side="right")
+        changes = self._hours + self._ahead[:-1] + np.maximum(self._gains, 0)
+        return times - self._ahead[np.searchsorted(changes, times, side="right")]
 
 
 class Lanes:
@@ -43,9 +48,10 @@ class Lanes:
             np.fmin.at(firsts, episodes, times)
             np.fmax.at(lasts, episodes, times)
             firsts, lasts = (np.nan_to_num(side - phase, posinf=0, neginf=0) // period for side in (firsts, lasts))
-            lengths = lasts - firsts + 4 + 24 * _HOUR // period  # with room for the hours that summer time adds
+            room = 4 + 24 * _HOUR // period  # on each side, for the hours that summer time adds or takes
+            lengths = lasts - firsts + 2 * room
             self._starts = (np.cumsum(lengths) - lengths) * period
-            self._moves = self._starts + period - firsts * period - phase
+            self._moves = self._starts + (room - firsts) * period - phase
 
     def laid(self, times: np.ndarray, episodes: np.ndarray | None) -> np.ndarray:
         return times + self._moves[0 if episodes is None else episodes]

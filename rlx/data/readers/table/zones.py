@@ -37,6 +37,11 @@ def _hour_gained(seconds: float) -> int:
     return 0
 
 
+def in_a_repeated_hour(times: np.ndarray) -> bool:
+    """Whether all these times are ones that some zone's clock shows twice."""
+    return all(_hour_gained(hour * _HOUR) > 0 for hour in np.unique(times // _HOUR))
+
+
 def clock_changes(times: np.ndarray, apart: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The rows after which a local clock, in the file's order, is put back an hour; and those after which forward.
 
