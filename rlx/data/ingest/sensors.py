@@ -34,9 +34,8 @@ def refuse_wild_values(
         negative = (scan.low < 0) & (np.round(scan.low, 6) % 1 == 0) & (name != "actions")
         if name == "rewards":  # a rare prize or penalty is no fault
             far = negative = np.zeros(1, dtype=bool)
-        for column, values in columns_of(
-            getattr(log, name), np.flatnonzero((far | coded | negative) & (scan.spread > 0))
-        ):
+        suspects = np.flatnonzero((far | coded | negative) & (scan.spread > 0))
+        for column, values in columns_of(getattr(log, name), suspects):
             values = values[rows].astype(np.float64)
             wild = _wild(values) | _wild(-values, flipped=True)
             if wild.any() and (name != "rewards" or _is_code(values[wild][0])):

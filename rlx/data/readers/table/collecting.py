@@ -9,7 +9,7 @@ import pyarrow as pa
 from rlx.data.chunks import spans
 from rlx.data.readers.table.cells import BadCell, FirstRows, holds_integers
 from rlx.data.readers.table.columns import Choice, choose, is_batch, is_done
-from rlx.data.readers.table.ordering import Marks
+from rlx.data.readers.table.marks import Marks
 from rlx.data.readers.table.reading import FLAGS, ColumnReader
 from rlx.data.readers.table.source import Cells
 from rlx.data.settings import ReadingSettings

@@ -23,7 +23,8 @@ from rlx.data.readers.sources import DatasetFiles, files_in
 from rlx.data.readers.table.cells import FirstRows
 from rlx.data.readers.table.collecting import Collector
 from rlx.data.readers.table.columns import Choice, choose, choose_marks, has_actions, listed, matching, usual
-from rlx.data.readers.table.ordering import Plan, arrange
+from rlx.data.readers.table.marks import Plan
+from rlx.data.readers.table.ordering import arrange
 from rlx.data.readers.table.source import Cells
 from rlx.data.settings import Column, ReadingSettings, TableSettings
 

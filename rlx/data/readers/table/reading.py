@@ -157,7 +157,8 @@ class ColumnReader(ABC):
     def quality_notes(self) -> list[str]:
         return [
             f"{self.sources[0].names[each.column]} is {listed(each.bad_words)} in "
-            f"{counted(each.bad_words.total(), 'row')}, whose values count as missing. To use them, set data.quality=none."
+            f"{counted(each.bad_words.total(), 'row')}, whose values count as missing. "
+            "To use them, set data.quality=none."
             for each in self.qualities
             if each.bad_words
         ]
