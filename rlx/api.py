@@ -13,7 +13,7 @@ from rlx.core.memory import explained_memory_errors
 from rlx.core.results import Result
 from rlx.core.settings import Count
 from rlx.core.spaces import Policy
-from rlx.core.storage import open_folder
+from rlx.core.storage import Folder, open_folder
 from rlx.data.dataset import Dataset
 from rlx.jobs.inspection import checked_dataset
 from rlx.jobs.job import UserObjects
@@ -23,9 +23,10 @@ from rlx.jobs.resolving import Inputs, check_job, name_of_function, resolve
 from rlx.jobs.running import default_folder_name, train_job
 from rlx.online.interfaces import Plugin, Strategy
 from rlx.runs.destination import out_folder
+from rlx.runs.frames import curves_frame, results_frame
 from rlx.runs.results import Run, Sweep
 from rlx.runs.run_folder import RunFolder, Step
-from rlx.runs.sweep_folder import SweepFolder, find_policy, find_run, results_table
+from rlx.runs.sweep_folder import find_policy, find_run
 from rlx.saved import estimates, policies, scoring
 
 if TYPE_CHECKING:
@@ -167,6 +168,18 @@ def judge(folder: Location | Sequence[Location], overrides: Mapping[str, Any] | 
     return Result({**telling.verdict_json(verdict, folders[0]), "report": write_report(folders[0], verdict)})
 
 
-def load_results(folder: Location) -> "pandas.DataFrame":
-    """A row for each run and seed, with its settings and last metrics. A sweep's best run comes first."""
-    return results_table(SweepFolder(open_folder(folder)))
+def load_results(folder: Location | Sequence[Location]) -> "pandas.DataFrame":
+    """A row for each run and seed, with its settings and last metrics. A sweep's best run comes first.
+
+    `folder` may be a list, or a folder that has runs or sweeps directly inside it.
+    """
+    return results_frame(_opened(folder))
+
+
+def load_curves(folder: Location | Sequence[Location]) -> "pandas.DataFrame":
+    """A row for each run, seed, step and metric, of the same folders as `load_results` takes."""
+    return curves_frame(_opened(folder))
+
+
+def _opened(folder: Location | Sequence[Location]) -> list[Folder]:
+    return [open_folder(each) for each in ([folder] if isinstance(folder, str | os.PathLike) else folder)]

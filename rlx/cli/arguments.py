@@ -88,6 +88,7 @@ def _commands(root: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParse
     parser = command("report", "reporting.report", "Write a sweep's or a run's results as one HTML page.", keys=True)
     parser.add_argument("folder", metavar="DIR")
     parser.add_argument("--out", metavar="FILE", help="the page (default: report.html in DIR)")
+    parser.add_argument("--table", choices=["csv", "markdown", "latex"], help="print datasets by algorithms instead")
     parser = command("sync", "reporting.sync", "Send MLflow and the other trackers what they missed.", keys=True)
     parser.add_argument("folder", metavar="DIR")
 

@@ -1,6 +1,8 @@
 """The commands that pass a folder's results on: report, as a page, and sync, to the trackers."""
 
 import argparse
+import dataclasses
+import os
 from pathlib import PurePath
 from typing import Any
 
@@ -11,8 +13,10 @@ from rlx.core.storage import open_folder
 from rlx.core.wording import counted
 from rlx.report.conclusion import conclusion
 from rlx.report.findings import examine
+from rlx.report.paper_table import cells_of, written
 from rlx.report.sweep_page import sweep_page
 from rlx.report.verdict_page import verdict_page, verdict_section
+from rlx.runs.frames import runs_in
 from rlx.runs.run_folder import RunFolder
 from rlx.runs.sweep_folder import SweepFolder, find_run
 from rlx.runs.verdict import METRIC, read_verdict
@@ -22,9 +26,14 @@ from rlx.verdicts.telling import headline, verdict_json
 
 def report(arguments: argparse.Namespace) -> Outcome:
     folder = open_folder(arguments.folder)
+    if arguments.table:
+        if arguments.out is not None or arguments.keys:
+            raise UserError("--table prints the stored scores, and takes neither --out nor keys.")
+        cells = cells_of([run for _, run in runs_in([folder])])
+        return Outcome({"cells": [dataclasses.asdict(cell) for cell in cells]}, written(cells, arguments.table))
     target, name = folder, "report.html"
     if arguments.out is not None:
-        parent, slash, name = arguments.out.rpartition("/")
+        parent, slash, name = arguments.out.replace(os.sep, "/").rpartition("/")
         if PurePath(name).suffix.lower() not in (".html", ".htm"):
             raise UserError(f"The page's name must end in .html, and {arguments.out} does not.")
         target = open_folder(parent or slash or ".")

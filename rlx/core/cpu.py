@@ -3,12 +3,18 @@
 import contextlib
 import ctypes
 import functools
+import os
 import platform
 from collections.abc import Iterator
 
 import torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _KEPT_BYTES = -1, -3, 2**29
+
+
+def cores() -> int:
+    """How many this process may use. Only Linux can give it fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextlib.contextmanager

@@ -1,7 +1,17 @@
 """Numbers and tables as people read them."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
+
+# A spreadsheet may also start a cell after a semicolon, a tab or a line break, depending on its locale.
+_FORMULA_START = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[\s"]*[-+=@\uff0d\uff0b\uff1d\uff20])""")
+_NUMBER = re.compile(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*")
+
+
+def as_text(cell: str | None) -> str | None:
+    """The cell with an apostrophe before anything that a spreadsheet would run as a formula."""
+    return cell if cell is None or _NUMBER.fullmatch(cell) else _FORMULA_START.sub("'", cell)
 
 
 def number(value: Any) -> str:

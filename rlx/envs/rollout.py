@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import multiprocessing
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -65,7 +66,8 @@ class Rollout:
         """With `workers`, each environment has a process, which first loads the `imports`."""
         from gymnasium import vector
 
-        vector_env = functools.partial(vector.AsyncVectorEnv, context="forkserver") if workers else vector.SyncVectorEnv
+        context = "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
+        vector_env = functools.partial(vector.AsyncVectorEnv, context=context) if workers else vector.SyncVectorEnv
         in_worker = functools.partial(_in_worker, plan, imports, trust.granted(), os.getpid())
         makers = [in_worker if workers else functools.partial(flat_env, plan)] * count
         self.envs: Any = vector_env(makers, autoreset_mode=vector.AutoresetMode.DISABLED)

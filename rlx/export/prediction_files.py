@@ -2,22 +2,13 @@
 
 import csv
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import IO, Any
 
 import numpy as np
 
+from rlx.core.wording import as_text
 from rlx.export.predicting import Answers, TableActions
-
-# A spreadsheet may also start a cell after a semicolon, a tab or a line break, depending on its locale.
-_FORMULA_START = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[\s"]*[-+=@\uff0d\uff0b\uff1d\uff20])""")
-_NUMBER = re.compile(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*")
-
-
-def as_text(cell: str | None) -> str | None:
-    """The cell with an apostrophe before anything that a spreadsheet would run as a formula."""
-    return cell if cell is None or _NUMBER.fullmatch(cell) else _FORMULA_START.sub("'", cell)
 
 
 def write_csv(prediction: TableActions, file: IO[str]) -> None:

@@ -5,9 +5,8 @@ import logging
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from rlx.config.tree import with_shorthands
 from rlx.core.errors import Damaged, UserError
 from rlx.core.records import RecordFile, parse
 from rlx.core.storage import Folder, open_folder
@@ -23,8 +22,6 @@ log = logging.getLogger("rlx")
 
 Stack = tuple[tuple[str, int], ...]
 """The members that one trial trains, each as (run id, seed)."""
-if TYPE_CHECKING:
-    import pandas
 
 
 @dataclass(frozen=True)
@@ -240,19 +237,3 @@ def sweep_of_one(run: RunFolder, active: bool) -> Sweep:
             metric, mode = "eval/held_out_error", "min"
     result = run.result(metric, active=active)
     return Sweep(name=run.id, sweep_dir=run.folder.location, metric=metric, mode=mode, runs=[result])
-
-
-def results_table(sweep: SweepFolder) -> "pandas.DataFrame":
-    import pandas
-
-    rows = []
-    for run_folder, run in sweep.runs(active=sweep.folder.locked()):
-        settings = with_shorthands(run_folder.latest_settings())
-        settings.update(run.latest_params)
-        for member in run.members:
-            rows.append({
-                "run": run.id, "seed": member.seed, "status": member.status, "algorithm": run.algorithm,
-                "steps": member.steps, "return_mean": member.return_mean, "score": run.score,
-                "run_dir": run.run_dir, **settings, **member.metrics,
-            })  # fmt: skip
-    return pandas.DataFrame(rows).astype({"return_mean": float, "score": float}).copy()  # astype splits its blocks

@@ -102,7 +102,7 @@ def rank(
 ) -> list[Standing]:
     """Each dataset's standing. With `store`, a sweep's folder then stands for the best runs among them."""
     datasets = list(dict.fromkeys(run.dataset for run in sweep.runs))
-    standings = [_standing(sweep, dataset, label, score_again) for dataset, label in _labels(datasets).items()]
+    standings = [_standing(sweep, dataset, label, score_again) for dataset, label in dataset_labels(datasets).items()]
     for reason in (*sweep.unreadable.values(), *filter(None, [sweep.doubt])):
         log.warning(reason)
     if store and home.exists() and not (sweep.by_estimate or sweep.damaged):
@@ -123,7 +123,7 @@ def _store_choice(home: SweepFolder, sweep: Sweep, best: list[Run]) -> None:
             log.info(f"{home.folder} now stands for {run.id}.")
 
 
-def _labels(datasets: list[str]) -> dict[str, str]:
+def dataset_labels(datasets: list[str]) -> dict[str, str]:
     """A file goes by its own name, unless another has it too."""
     names = {name: PurePath(name).name if PurePath(name).is_absolute() else name for name in datasets}
     counts = Counter(names.values())

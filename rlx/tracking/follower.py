@@ -62,6 +62,8 @@ def _sync(mirrors: dict[str, Any], folder: Folder, target: Target, uri: str, act
         try:
             mirrors[sink] = mirrors[sink] or _mirror(sink, folder, target, uri)
             outcome.update(mirrors[sink].sync(active=active))
+            if partial := outcome.pop("error", None):
+                errors.append(f"{sink}: {_without_secrets(partial, uri)[:200]}")
         except Exception as error:
             mirrors[sink] = None
             errors.append(f"{sink}: {_without_secrets(str(error), uri)[:200]}")
@@ -97,7 +99,7 @@ def main() -> None:
     wanted = {"TensorBoard": target.tensorboard, "MLflow": True, "wandb": target.wandb}
     mirrors = {sink: None for sink, is_wanted in wanted.items() if is_wanted}
     # The follower of a killed job may still be at its last sync.
-    with filelock.FileLock(Path(tempfile.gettempdir()) / f"rlx-{os.getuid()}-{digest(folder.location)}.lock"):
+    with filelock.FileLock(Path(tempfile.gettempdir()) / f"rlx-{digest([Path.home(), folder.location])}.lock"):
         while True:
             active, started = orders["active"] and not ended.is_set(), time.monotonic()
             outcome = _sync(mirrors, folder, target, orders["uri"], active)

@@ -40,6 +40,7 @@ class MlflowMirror:
                 self._connect((target.database.parent / "mlflow-artifacts").as_uri())
         else:
             self._connect(None)
+        self._failed_upload: str | None = None
         self._ids: dict[str, str] = {}
         self._versions: dict[str, str] = {}
         self._last_steps: dict[str, dict[str, int]] = {}
@@ -53,7 +54,7 @@ class MlflowMirror:
 
     def sync(self, *, active: bool) -> dict[str, str | None]:
         """`active` says that training goes on. If it does not, no run is left running."""
-        sweep = self._sweep
+        sweep, self._failed_upload = self._sweep, None
         if not sweep.exists():
             run = RunFolder(self._folder)
             top = self._sync_run(run, run.result(active=active), None, active)
@@ -68,6 +69,7 @@ class MlflowMirror:
             "tracking_uri": self._target.uri,
             "experiment_id": self._experiment,
             "parent_run_id": top,
+            "error": self._failed_upload,
         }
 
     def _find(self, uid: str, name: str, tags: dict[str, str]) -> str:
@@ -113,10 +115,19 @@ class MlflowMirror:
                 *_code_tags(record.code),
             ],
         )
-        if status not in ("RUNNING", "SCHEDULED"):
-            self._log_policy(run_id, folder)
+        if status not in ("RUNNING", "SCHEDULED") and not self._uploaded(run_id, folder):
+            version += " without its policy"  # so that the next sync tries again
         self._conclude(run_id, status, version)
         return run_id
+
+    def _uploaded(self, run_id: str, folder: RunFolder) -> bool:
+        """After one failure no other upload is tried in that sync, since each may wait for long."""
+        try:
+            if not self._failed_upload:
+                self._log_policy(run_id, folder)
+        except Exception as error:
+            self._failed_upload = f"the results are there, but a policy could not be uploaded: {error}"
+        return not self._failed_upload
 
     def _new_metrics(self, run_id: str, folder: RunFolder) -> list[Metric]:
         last, metrics = self._last_steps[run_id], []

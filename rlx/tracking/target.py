@@ -85,7 +85,7 @@ def with_store(config: Config) -> Config:
 def _absolute(uri: str) -> str:
     if uri.startswith("file:"):
         raise ConfigError(f"tracking.uri is {uri}, but MLflow has retired its file store. Use {_SQLITE}PATH.db.")
-    if uri.startswith(_SQLITE) or not ("://" in uri or uri == "databricks"):
+    if uri.startswith(_SQLITE) or not ("://" in uri or re.fullmatch(r"databricks(-uc)?|arn:.+", uri)):
         if "://" not in uri and (re.match(r"[\w.@%-]+:\d+(/|$)", uri) or credentials.held(uri).has_secret):
             raise ConfigError(f"tracking.uri is {uri}. A server's address starts with its scheme: http://{uri}.")
         path = Path(uri.removeprefix(_SQLITE)).expanduser()

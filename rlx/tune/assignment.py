@@ -9,6 +9,8 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from rlx.config.code import with_paths
 from rlx.config.loading import build_config
 from rlx.core import imports, trust
@@ -78,6 +80,11 @@ class Assignment:
             raise RlxError(
                 f"The worker on {socket.gethostname()} cannot see {run}. --out must be a folder that every node "
                 "shares, or on S3."
+            )
+        if self.resources["GPU"] and self.job.config.train.device == "auto" and not torch.cuda.is_available():
+            raise RlxError(
+                f"This trial reserved a GPU on {socket.gethostname()}, but torch {torch.__version__} cannot use one "
+                "there. Check the node's NVIDIA driver, or set resources.gpu=0."
             )
         loop, _ = self.job.resume(members)
         loop.milestones = self.milestones

@@ -6,6 +6,7 @@ from typing import Any
 
 from rlx.config.identity import stack_key, stacked
 from rlx.config.sweep import SweepSpec
+from rlx.core.cpu import cores
 from rlx.jobs.costs import PROCESS_BYTES, Cost
 from rlx.runs.destination import out_folder
 from rlx.runs.sweep_folder import SweepFolder
@@ -44,7 +45,7 @@ def dry_run(spec: SweepSpec, out: str | os.PathLike[str] | None) -> dict[str, An
         phases.update(cost.phase_seconds)
         trials.append({"members": stack, "seconds": seconds, "memory_bytes": cost.memory_bytes})
 
-    at_once = max(1, min(len(trials), int(len(os.sched_getaffinity(0)) / spec.resources.cpu)))
+    at_once = max(1, min(len(trials), int(cores() / spec.resources.cpu)))
     times = [trial["seconds"] for trial in trials]
     datasets = {run.problem.fingerprint: planner.dataset(run.config) for run in runs if run.config.data.path}
     dataset_bytes = sum(dataset.nbytes for dataset in datasets.values())

@@ -1,12 +1,12 @@
 """How many members to put in a trial."""
 
 import math
-import os
 
 import psutil
 import torch
 
 from rlx.config.sweep import SweepSpec
+from rlx.core.cpu import cores
 from rlx.jobs.costs import PROCESS_BYTES
 from rlx.tune.opening import pack
 from rlx.tune.plan import PlannedRun
@@ -27,7 +27,7 @@ def suggest_members(spec: SweepSpec, runs: list[PlannedRun], member_bytes: float
         slots = max(1, int(len(devices) / spec.resources.gpu))
         free = sum(torch.cuda.mem_get_info(device)[0] for device in devices) - slots * dataset_bytes
     else:
-        slots = max(1, int(len(os.sched_getaffinity(0)) / spec.resources.cpu))
+        slots = max(1, int(cores() / spec.resources.cpu))
         free = psutil.virtual_memory().available - slots * PROCESS_BYTES
     seeds = [len(run.config.train.seeds) for run in runs]
     stacks = pack(runs, sum(seeds))

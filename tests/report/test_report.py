@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import rlx
 from benchmarks.harness.commands import cli, flags, refused
 from benchmarks.harness.samples import SMALL, pendulum_arrays, write_hdf5, write_sweep
 from rlx.cli.text import sweep_text
@@ -347,3 +348,25 @@ def test_status_shows_a_phase_in_training_and_names_the_metric(tmp_path, dataset
     assert text.split()[:4] == ["run", "status", "updates", "eval/held_out_error"]
     assert "phase d is at 1,200 updates" in text
     assert "phase d" not in cli("status", sweep.folder).out
+
+
+def test_a_table_of_datasets_by_settings_and_the_curves(tmp_path, pendulum):
+    odd = write_hdf5(tmp_path / "=a|b_%.hdf5", **pendulum_arrays(2))
+    space = {"data.path": {"grid": [str(pendulum), str(odd)]}, "hp.learning_rate": {"grid": [0.1, 0.2]}}
+    sweep, _, runs = opened(tmp_path, {**ENV, "train.seeds": [0, 1, 2]}, space=space)
+    for run in runs:
+        if (run.config.data.path, run.params["hp.learning_rate"]) != (str(odd), 0.2):
+            record(sweep, run, [10, 20, 30])
+
+    # The deviation is 10, and Student's 97.5% quantile for 2 degrees of freedom is 4.303.
+    markdown = cli("report", sweep.folder, "--table", "markdown").out.splitlines()
+    assert markdown[0] == r"| Return | bc learning\_rate=0.1 | bc learning\_rate=0.2 |"
+    assert markdown[2] == r"| =a\|b\_%.hdf5 | 20 ± 24.84 | pending |"
+    assert r"=a|b\_\%.hdf5 & 20 $\pm$ 24.84 & pending \\" in cli("report", sweep.folder, "--table", "latex").out
+    rows = cli("report", tmp_path, "--table", "csv").out.splitlines()
+    assert len(rows) == 5 and rows[1].startswith("'=a|b_%.hdf5,bc learning_rate=0.1,eval/return_mean,20.0,-4.84")
+
+    curves = rlx.load_curves([sweep.folder.location, runs_folder := sweep.run(runs[0].id).folder.location])
+    assert len(curves) == 3 * 3 * 2 and set(curves.metric) == {RETURN}
+    assert curves[(curves.run_dir == runs_folder) & (curves.seed == 1)].value.tolist() == [10, 20]
+    assert len(rlx.load_results(tmp_path)) == 4 * 3

@@ -28,6 +28,8 @@ def test_where_the_store_is(monkeypatch, tmp_path):
     assert uri("s3://bucket/out").startswith(f"sqlite:///{Path.home()}/.local/share/rlx/")
     with pytest.raises(rlx.UserError, match="http://localhost:5000"):
         uri(uri="localhost:5000")
+    for managed in ("databricks", "databricks-uc", "arn:aws:sagemaker:eu-west-1:123456789012:mlflow-tracking-server/a"):
+        assert uri(uri=managed) == managed
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://127.0.0.1:1")
     assert uri() == "http://127.0.0.1:1"
 
@@ -94,3 +96,20 @@ def test_wandb_offline(pendulum):
     assert b"plant" in content
     assert content.count(b"seed_0/train/actor_loss") >= 4
     assert repr(run.members[0].metrics["train/actor_loss"]).encode()[:12] in content
+
+
+@pytest.mark.slow
+def test_a_policy_that_cannot_be_uploaded_holds_up_nothing_else_and_is_sent_later(pendulum, tmp_path):
+    from mlflow import MlflowClient
+
+    Path("artifacts").write_text("a file, where a folder is needed")
+    client = MlflowClient(uri := f"sqlite:///{tmp_path}/store.db")
+    experiment = client.create_experiment("mine", (tmp_path / "artifacts").as_uri())
+    result = rlx.train("bc", pendulum, {**TRACKED, "tracking.uri": uri, "tracking.experiment": "mine"}, out="run")
+    (run,) = client.search_runs([experiment])
+    assert "could not be uploaded" in result.mlflow["error"]
+    assert (run.info.status, "train/actor_loss" in run.data.metrics) == ("FINISHED", True)
+
+    Path("artifacts").unlink()
+    assert cli("sync", "run").status == 0
+    assert weights(client.download_artifacts(run.info.run_id, "policy", ".")) == weights("run")

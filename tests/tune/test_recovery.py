@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 
 import rlx
 from benchmarks.harness.commands import cli, finish, flags, refused, shell, spawn
@@ -54,6 +55,7 @@ def sweep_file(config, alphas, **rest):
 @pytest.mark.slow
 def test_two_nodes_outlive_an_actor_a_node_and_the_driver(nodes, config):
     # Each node declares a GPU that is not there, so the half that a trial reserves only has to be scheduled.
+    config["train.device"] = "cpu"
     file = sweep_file(
         {**config, "tracking.enabled": True, "tracking.uri": "store/m.db"}, [1, 2, 3], resources={"gpu": 0.5}
     )
@@ -80,6 +82,13 @@ def test_two_nodes_outlive_an_actor_a_node_and_the_driver(nodes, config):
     assert_as_undisturbed(done.json, config)
     assert mlflow_faults(done.json) == []
     assert [str(path) for path in Path().rglob("*.db")] == ["store/m.db"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU that the nodes declare is there")
+def test_a_reserved_gpu_that_cannot_be_used_fails_the_trial(nodes, config):
+    done = shell("sweep", sweep_file(config, [1], resources={"gpu": 0.5}), env=nodes.driver_env)
+    assert (done.status, "reserved a GPU" in done.out) == (1, True), done
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from rlx.core.storage.staging import staged
 class LocalFolder(Folder):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().resolve()
-        self.location = str(self.path)
+        self.location = self.path.as_posix()  # with forward slashes on Windows too, as in a URL
 
     def read(self, name: str) -> bytes | None:
         try:

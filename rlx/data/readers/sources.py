@@ -44,7 +44,7 @@ def locate(name: str) -> Path:
     if not (minari_root() / name).exists():
         raise MissingData(
             f"There is no dataset at {path.absolute()}, and none with the Minari id {name} in {minari_root()}. "
-            f"If it is one of Minari's own, fetch it with `minari download {name}`."
+            f"If it is one of Minari's own, install minari[hf] and run `minari download {name}`."
         )
     return (minari_root() / name).resolve()
 
