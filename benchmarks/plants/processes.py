@@ -1,4 +1,4 @@
-"""Nine process plants. Their actions are valve openings, in percent."""
+"""Ten process plants. Their actions are valve openings, in percent."""
 
 from types import SimpleNamespace
 from typing import ClassVar
@@ -276,3 +276,28 @@ class Blender(Plant):
             gains[0] + gains[1] * (50 - readings[0]) + gains[2] * (readings[1] - 50),
             50 + gains[3] * (readings[1] - 50),
         ]
+
+
+class Boiler(Plant):
+    """Steam pressure under a PI controller that was never disturbed on purpose, with a lag in the firing."""
+
+    name, trait = "boiler", "no excitation, an integrating controller"
+    readings, actions = ("pressure", "steam"), ("fuel",)
+    gains, dither = (2.0, 0.05, 0.2), (0,)
+
+    def reset(self, count, random):
+        steam = random.normal(50, 7, count)
+        return SimpleNamespace(pressure=random.normal(40, 1.5, count), steam=steam, fire=steam.copy())
+
+    def read(self, state, random):
+        return [noisy(state.pressure, 0.05, random), state.steam]
+
+    def step(self, state, actions, random):
+        state.fire = state.fire + 0.4 * (actions[0] - state.fire)
+        state.pressure = np.clip(state.pressure + 0.05 * (state.fire - state.steam * state.pressure / 40), 0, 100)
+        state.steam = wandering(state.steam, 50, 7, 0.97, random)
+        return -np.abs(state.pressure - 40)
+
+    def law(self, gains, readings, memory, state):
+        error = 40 - readings[0]
+        return [50 + gains[0] * error + integrated(memory, gains[1] * error) + gains[2] * (readings[1] - 50)]

@@ -9,6 +9,7 @@ from scipy.special import stdtrit
 from rlx.core.imports import code_scope
 from rlx.core.storage import Folder
 from rlx.evaluation.excitation import Excitation
+from rlx.evaluation.policies import StackPolicy
 from rlx.evaluation.statistics import RISK
 from rlx.runs.verdict import Baseline, Pick
 from rlx.verdicts.candidates import Case, Entrant
@@ -49,7 +50,15 @@ def weigh_in_models(
     assert dataset.rewards is not None
     bias = scale * abs(logged.returns[voters].mean() - (dataset.rewards[rows] * steps).sum(axis=0).mean())
 
-    def weighed(entrant: Entrant, pick: Pick, paths: Paths, shadow: np.ndarray) -> Weighed:
+    untaught = np.array([not found.enough for found in excitation])
+
+    def beside_the_controller(stack: StackPolicy, paths: list[Paths]) -> list[Paths]:
+        """Each member's paths if the logged controller keeps the actions whose effects the log cannot show."""
+        if not untaught.any():
+            return paths
+        return [logged] * len(paths) if untaught.all() else replayer.replay(stack, len(paths), untaught)
+
+    def weighed(entrant: Entrant, pick: Pick, paths: Paths, taught: Paths, shadow: np.ndarray) -> Weighed:
         if not (np.isfinite(paths.actions).all() and np.isfinite(paths.returns).all()):
             return Weighed.broken(entrant, pick)
         cost_rate = None
@@ -57,7 +66,10 @@ def weigh_in_models(
             own, theirs = (float(each.mean(each.costs)[voters].mean()) for each in (paths, logged))
             # The windows may hold more or fewer of the log's costs than their share.
             cost_rate = own + max(baseline.cost_rate - theirs, 0) * min(own / theirs if theirs > 0 else own > 0, 1)
-        gain = gain_with_bounds(scale * (paths.returns - logged.returns)[voters], bias) if not panel.failure else None
+        # What comes of moving an action that the log never varied may as well be a loss of that size.
+        unfounded = 2 * scale * abs((paths.returns - taught.returns)[voters].mean())
+        differences = scale * (paths.returns - logged.returns)[voters]
+        gain = None if panel.failure else gain_with_bounds(differences, bias + unfounded)
         return Weighed(
             pick=pick,
             entrant=entrant,
@@ -73,6 +85,8 @@ def weigh_in_models(
         log.info(f"Replaying {rows.shape[1]} stretches of the log with {entrant.run.id}.")
         with code_scope():
             stack, members = entrant.stack(case), len(entrant.picks)
-            each = zip(entrant.picks, replayer.replay(stack, members), replayer.shadow(stack, members), strict=True)
+            paths = replayer.replay(stack, members)
+            taught, shadows = beside_the_controller(stack, paths), replayer.shadow(stack, members)
+            each = zip(entrant.picks, paths, taught, shadows, strict=True)
         found += [weighed(entrant, *parts) for parts in each]
     return Evidence("models", found, panel.checks, panel.failure)

@@ -1,7 +1,7 @@
 """What a pilot's episodes so far come to. The rule depends on each policy's own order of episodes, and on no other.
 
 Each arm's first few episodes screen it. The best is then compared with the baseline on episodes after those, at three
-looks fixed in advance, whose one-sided risks add up to 2.5%. That leaves room for returns that are skewed.
+looks fixed in advance, whose one-sided risks add up to 1%. That leaves room for returns that are skewed.
 """
 
 import math
@@ -15,7 +15,7 @@ from rlx.evaluation.statistics import difference
 from rlx.runs.pilot import BASELINE, Episode, Stage
 from rlx.runs.verdict import Baseline
 
-_RISKS = (0.005, 0.005, 0.015)
+_RISKS = (0.001, 0.001, 0.008)
 _FEWEST_PAIRS, _MOST_SCREENING = 3, 5
 _FAR = 4
 """An episode is bad if it lies this many deviations below the baseline's mean, or its cost that far above."""

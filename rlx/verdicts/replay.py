@@ -12,6 +12,7 @@ from torch import Tensor
 
 from rlx.data.batches.history import previous_rows
 from rlx.data.chunks import evenly_spaced
+from rlx.data.dataset import Dataset
 from rlx.data.limits import limit_costs
 from rlx.evaluation.policies import StackPolicy
 from rlx.verdicts.panel import Panel, stretches
@@ -57,6 +58,7 @@ class Replayer:
         self._starts = data.at(firsts[None], ["observations"]).observations
         self._first_readings = dataset.observations[firsts].astype(np.float64)
         self._first_actions = dataset.actions[previous_rows(dataset, firsts)].astype(np.float64)
+        self._slopes = logged_law(dataset)[1][:-1]
         self._outside = torch.from_numpy(panel.outside).to(self._starts.device)[:, None]
         sides = walls(dataset, [limit.column for limit in self._units.limits])
         edges = self._units.observations.scale(np.nan_to_num(sides, posinf=0, neginf=0))
@@ -103,8 +105,11 @@ class Replayer:
         return given.get("reward_fn", rewards), costs, given.get("done_fn", ending.cpu().numpy())
 
     @torch.no_grad()
-    def replay(self, policy: StackPolicy, members: int) -> list[Paths]:
-        """Each member's paths. Inside, every array leads with [model, member * window]."""
+    def replay(self, policy: StackPolicy, members: int, kept: np.ndarray | None = None) -> list[Paths]:
+        """Each member's paths. The logged controller goes on setting the actions that `kept` marks.
+
+        Inside, every array leads with [model, member * window].
+        """
         model, units, models, windows = self._model, self._units, self._model.models, self.rows.shape[1]
 
         def swapped(values: np.ndarray, first: int) -> np.ndarray:
@@ -118,9 +123,13 @@ class Replayer:
         )
         alive, steps = np.ones((models, members * windows)), []
         policy.reset()
-        for residuals, logged, is_open in zip(self._residuals, self._readings, self._open, strict=True):
+        for rows, residuals, logged, is_open in zip(
+            self.rows, self._residuals, self._readings, self._open, strict=True
+        ):
             answers = policy.act(swapped(readings, models), swapped(previous, models))
             actions = swapped(answers.reshape(members, models * windows, -1).astype(np.float64), members)
+            if kept is not None:
+                actions = np.where(kept, self._as_logged(np.tile(rows, members), readings), actions)
             applied = torch.from_numpy(units.scale_actions(actions)).to(observations.device).mT
             features = model.features(observations, applied)
             scaled, ending = model.expect(features)
@@ -145,6 +154,12 @@ class Replayer:
         names = ("readings", "actions", "rewards", "costs", "weights")
         return [Paths(**dict(zip(names, member, strict=True))) for member in zip(*parts, strict=True)]
 
+    def _as_logged(self, rows: np.ndarray, readings: np.ndarray) -> np.ndarray:
+        """The logged actions, moved as the controller would move them on seeing these readings in their place."""
+        dataset = self.panel.data.dataset
+        moved = dataset.actions[rows] + (readings - dataset.observations[rows]) @ self._slopes
+        return np.asarray(moved.clip(*dataset.action_stats[:2]))
+
     def shadow(self, policy: StackPolicy, members: int) -> np.ndarray:
         """What each member would do on the logged readings, beside the controller: [member, step, window, action]."""
         observations, previous = self.panel.data.dataset.observations, np.tile(self._first_actions, (members, 1, 1))
@@ -155,6 +170,13 @@ class Replayer:
         ]
         policy.reset()
         return np.stack(answers, axis=1).reshape(members, *self.rows.shape, -1)
+
+
+def logged_law(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """A linear fit of the logged controller: the readings' mean, and a row for each slope about it and the offset."""
+    rows, center = evenly_spaced(len(dataset), 100_000), dataset.observation_stats[2]
+    seen = np.column_stack([dataset.observations[rows] - center, np.ones(len(rows))])
+    return center, np.linalg.lstsq(seen, dataset.actions[rows].astype(np.float64), rcond=None)[0]
 
 
 def _windows(panel: Panel) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from rlx.data.chunks import evenly_spaced
 from rlx.data.dataset import Dataset
 from rlx.evaluation.excitation import Excitation
 from rlx.runs.verdict import Baseline
-from rlx.verdicts.replay import Paths
+from rlx.verdicts.replay import Paths, logged_law
 
 _SAMPLE, _TAIL = 100_000, 0.001
 _MARGIN = 0.25
@@ -49,9 +49,7 @@ class Vetoes:
         self._readings, self._actions = (
             part[rows].astype(np.float64) for part in (dataset.next_observations, dataset.actions)
         )
-        self._center = self._readings.mean(axis=0)
-        seen = np.column_stack([dataset.observations[rows] - self._center, np.ones(len(rows))])
-        self._law = np.linalg.lstsq(seen, self._actions, rcond=None)[0]
+        self._center, self._law = logged_law(dataset)
 
     def against(self, paths: Paths, shadow: np.ndarray, voters: np.ndarray, cost_rate: float | None) -> list[Veto]:
         spaces, found = (

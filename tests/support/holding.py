@@ -10,6 +10,8 @@ class HoldingParams:
     """Hold the action still."""
 
     level: PerMember = 0.0
+    slope: PerMember = 0.0
+    """Of the action on the first reading, both scaled."""
     hidden_sizes: tuple[int, ...] = ()
 
 
@@ -20,13 +22,15 @@ class Holding(Algorithm):
     batch_fields = ("observations",)
 
     def __init__(self, params, setup):
-        self.level = setup.members.values(params.level)
+        self.level, self.slope = setup.members.values(params.level), setup.members.values(params.slope)
+        self._actions = setup.action_size
 
     def update(self, batch):
         return {}
 
     def act(self, observations):
-        return self.level[:, None, None] + 0 * observations[:, :1]
+        actions = self.level[:, None, None] + self.slope[:, None, None] * observations[:, :1]
+        return actions.expand(-1, self._actions, -1)
 
 
 @register

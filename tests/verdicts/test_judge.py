@@ -276,3 +276,16 @@ def test_only_an_edge_that_values_pile_up_at_is_a_wall():
     low, high = walls(data, limited=[5])
     assert low == pytest.approx([-np.inf, -np.inf, -np.inf, -1, -1, -np.inf], abs=1e-4)
     assert high == pytest.approx([np.inf, np.inf, np.inf, np.inf, 1, np.inf], abs=1e-4)
+
+
+@pytest.mark.parametrize("others", [0, 1])
+def test_no_gain_counts_that_comes_of_moving_an_action_which_the_log_never_varied(others):
+    """The first valve follows a wave. The policies move it by 0.5 either way, which is too little for a veto."""
+    wave, random = np.sin(np.arange(4001) / 5)[:, None], np.random.default_rng(0)
+    actions = np.hstack([50 + 10 * wave[:-1] / wave.std(), random.normal(50, 10, (4000, others))])
+    np.savez("log.npz", obs=wave[:-1], next_obs=wave[1:], actions=actions, timeouts=np.arange(4000) % 100 == 99)
+    Path("own.py").write_text("def pay(a): return a[:, 0]")
+    keys = {"data.action_bounds": [0, 100], "data.reward_fn": "own.py:pay", "hp.slope": 0.2}
+    found = rlx.judge(holding("log.npz", "run", 49.5, 50.5, keys=keys), JUDGE).candidates
+    assert max(each.gain for each in found) > 10
+    assert [each.verdict for each in found] == ["cannot_tell"] * 2
