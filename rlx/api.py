@@ -125,11 +125,16 @@ def evaluate(run: Location, overrides: Mapping[str, Any] | None = None, *, metho
 
 @code_scope()
 def sweep(
-    spec: Location | Mapping[str, Any], overrides: Mapping[str, Any] | None = None, *, out: Location | None = None
+    spec: Location | Mapping[str, Any],
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    out: Location | None = None,
+    callbacks: Sequence[Any] = (),
 ) -> Sweep:
     """Run a sweep on Ray Tune, or resume the one in `out`. `spec` is a sweep file, or its content.
 
     `data.path` may be anything that `load_dataset` takes, and the data's functions may be given as they are.
+    `callbacks` are Tune's own `ray.tune.Callback` objects.
     """
     from rlx.tune.from_python import split_objects
     from rlx.tune.opening import default_folder
@@ -137,7 +142,7 @@ def sweep(
 
     source, keys, inputs = split_objects(spec, overrides or {})
     settled = read_sweep(source, keys)
-    return run_sweep(settled, out or default_folder(settled, read_sweep(source, {})), inputs)
+    return run_sweep(settled, out or default_folder(settled, read_sweep(source, {})), inputs, callbacks)
 
 
 @code_scope()

@@ -47,6 +47,8 @@ class Assignment:
     """The milestone at which this trial ends, if before the run does."""
     trusted: tuple[str, ...] = ()
     """The hashes of the code that the driver's user has named."""
+    watched: bool = False
+    """Whether the user's callbacks read this trial's results, which then hold its metrics."""
 
     def enter(self) -> None:
         """Move to the driver's folder or, on a node that lacks it, to this node's copy of the job's folder."""
@@ -79,12 +81,12 @@ class Assignment:
         if (run := members[0].folder.parent).read(RECORD) is None:  # results on this node's own disk would be lost
             raise RlxError(
                 f"The worker on {socket.gethostname()} cannot see {run}. --out must be a folder that every node "
-                "shares, or on S3."
+                "shares, or on s3:// or gs://."
             )
         if self.resources["GPU"] and self.job.config.train.device == "auto" and not torch.cuda.is_available():
             raise RlxError(
                 f"This trial reserved a GPU on {socket.gethostname()}, but torch {torch.__version__} cannot use one "
-                "there. Check the node's NVIDIA driver, or set resources.gpu=0."
+                "there. Check that the node has NVIDIA's driver 580 or later, or set resources.gpu=0."
             )
         loop, _ = self.job.resume(members)
         loop.milestones = self.milestones

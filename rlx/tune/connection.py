@@ -9,7 +9,9 @@ from collections.abc import Iterator
 
 from rlx.config.sweep import Resources
 from rlx.core.credentials import redact
-from rlx.core.errors import ConfigError, RlxError
+from rlx.core.errors import RlxError
+from rlx.tune.capacity import require_room_here
+from rlx.tune.ray_internals import entrypoint_shown_as, loopback_only, started_by_this_process
 
 _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -36,51 +38,21 @@ def connected(resources: Resources) -> Iterator[None]:
     import ray
 
     if ray.is_initialized():
+        if started_by_this_process():
+            require_room_here(resources)
         yield
         return
     address = os.environ.get("RAY_ADDRESS") or "local"
     alone = {"include_dashboard": False, "object_store_memory": 200 * 2**20} if address == "local" else {}
+    command = shlex.join(map(redact, sys.orig_argv))
     try:
-        with _redacted_command_line(), _loopback_only() if alone else contextlib.nullcontext():
+        with entrypoint_shown_as(command), loopback_only() if alone else contextlib.nullcontext():
             ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False, **alone)
     except ConnectionError as error:
         raise RlxError(f"Cannot reach the Ray cluster at RAY_ADDRESS={address}: {error}") from error
     try:
-        have = ray.cluster_resources()
-        for name, wanted in (("cpu", resources.cpu), ("gpu", resources.gpu)):
-            if alone and wanted > have.get(name.upper(), 0):  # a cluster may still grow
-                raise ConfigError(
-                    f"resources.{name} is {wanted:g}, but this machine has {have.get(name.upper(), 0):g}."
-                )
+        if alone:  # a cluster may still grow
+            require_room_here(resources)
         yield
     finally:
         ray.shutdown()
-
-
-@contextlib.contextmanager
-def _redacted_command_line() -> Iterator[None]:
-    """Ray keeps its driver's command line in the cluster's list of jobs, which every user of the cluster can read."""
-    from ray._private import utils
-
-    original = utils.get_entrypoint_name
-    utils.get_entrypoint_name = lambda: shlex.join(map(redact, sys.orig_argv))
-    try:
-        yield
-    finally:
-        utils.get_entrypoint_name = original
-
-
-@contextlib.contextmanager
-def _loopback_only() -> Iterator[None]:
-    """Ray's one switch for a node on 127.0.0.1 is read as each process imports it, and this one may have already."""
-    from ray._private import ray_constants
-
-    name = ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR
-    variable, switch = os.environ.get(name), ray_constants.ENABLE_RAY_CLUSTER
-    os.environ[name], ray_constants.ENABLE_RAY_CLUSTER = "0", False
-    try:
-        yield
-    finally:
-        del os.environ[name]
-        os.environ.update({} if variable is None else {name: variable})
-        ray_constants.ENABLE_RAY_CLUSTER = switch

@@ -20,17 +20,19 @@ from rlx.tune.search import Search, TrialPlan, whole
 class OptunaSearch(Search):
     """Each grid point is a study of `samples` trials, which is rebuilt from the run folders for each proposal."""
 
-    lookahead = 1
-
     def __init__(self, sweep: SweepFolder, runs: list[PlannedRun], planner: Planner) -> None:
         super().__init__(sweep, runs)
         self._planner, self._spec = planner, planner.spec
         self._points = planner.points
+        self._random_draws = min(10, max(2, self._spec.samples // 3))
         optuna.logging.set_verbosity(optuna.logging.ERROR)
 
-    def _open_places(self) -> list[str]:
+    def _places_below(self, count: int) -> list[str]:
         made = Counter(proposal.place for proposal in self.sweep.record.proposals)
-        return [place for place in self._points if made[place] < self._spec.samples]
+        return [place for place in self._points if made[place] < min(count, self._spec.samples)]
+
+    def _open_places(self) -> list[str]:
+        return self._places_below(self._random_draws) or self._places_below(self._spec.samples)
 
     def has_more(self) -> bool:
         return bool(self.waiting or self._open_places())
@@ -38,7 +40,10 @@ class OptunaSearch(Search):
     def next_plan(self) -> TrialPlan | None:
         while not self.waiting and (places := self._open_places()):
             self._propose(places[0])
-        return super().next_plan()
+        plan = super().next_plan()
+        # The random draws depend on no result, so they may all wait at once, and an autoscaler adds nodes for them.
+        self.lookahead = None if self.waiting or self._places_below(self._random_draws) else 1
+        return plan
 
     def _propose(self, place: str) -> None:
         point, record = self._points[place], self.sweep.record
@@ -65,7 +70,7 @@ class OptunaSearch(Search):
         earlier = [proposal for proposal in self.sweep.record.proposals if proposal.place == place]
         sampler = optuna.samplers.TPESampler(
             seed=int(stream(self._spec.seed, place, len(earlier)).integers(2**31)),
-            n_startup_trials=min(10, max(2, self._spec.samples // 3)),
+            n_startup_trials=self._random_draws,
         )
         study = optuna.create_study(sampler=sampler, direction="maximize" if self._spec.mode == "max" else "minimize")
         known = {key: _distribution(dimension) for key, dimension in space.items()}

@@ -3,7 +3,8 @@
 import dataclasses
 import logging
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from rlx.config.sweep import Asha, Pbt, SweepSpec
 from rlx.core.imports import code_scope
@@ -31,8 +32,14 @@ log = logging.getLogger("rlx")
 
 @code_scope()
 @explained_memory_errors()
-def run_sweep(spec: SweepSpec, out: str | os.PathLike[str] | None, inputs: Inputs | None = None) -> Sweep:
+def run_sweep(
+    spec: SweepSpec, out: str | os.PathLike[str] | None, inputs: Inputs | None = None, callbacks: Sequence[Any] = ()
+) -> Sweep:
     set_environment()
+    if callbacks:
+        from rlx.tune.callbacks import checked
+
+        callbacks = checked(callbacks)
     sweep, planner = SweepFolder(out_folder(out, spec.name)), Planner(spec, inputs)
     planned = planner.runs(sweep)
     target = choose_target(planned[0].config, sweep.folder)
@@ -49,7 +56,7 @@ def run_sweep(spec: SweepSpec, out: str | os.PathLike[str] | None, inputs: Input
                 with connected(spec.resources), interruptible() as stopping, LiveProgress(sweep, len(planned)) as tick:
                     from rlx.tune.trials import run_trials
 
-                    run_trials(spec, search, asha, stopping, tick)
+                    run_trials(spec, search, asha, stopping, tick, callbacks)
                     interrupted = stopping()
             ended = sweep.result()
             if all(run.ended for run in ended.runs) and not ended.by_estimate:

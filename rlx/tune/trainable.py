@@ -2,7 +2,9 @@
 
 import contextlib
 import logging
+import math
 import socket
+import statistics
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,12 +13,14 @@ from ray import tune
 from rlx.core.errors import LostLock, RlxError
 from rlx.core.memory import explained_memory_errors
 from rlx.core.records import parse
+from rlx.core.storage.outages import expect_answers
 from rlx.data.readers.sources import MissingData
 from rlx.jobs.job import AgentLoop
 from rlx.rllib import algorithm_class
 from rlx.rllib.algorithm import RlxAlgorithm
 from rlx.training.recorder import Recorder
 from rlx.tune.assignment import Assignment
+from rlx.tune.ray_internals import trainable_storage
 
 
 class SweepTrial(tune.Trainable):
@@ -28,8 +32,10 @@ class SweepTrial(tune.Trainable):
 
     def setup(self, config: dict[str, Any]) -> None:
         """The algorithm is built in the first step, where a failure can be reported."""
+        expect_answers()
         self.assignment = parse(Assignment, config["assignment"])
         self.algorithm: RlxAlgorithm | None = None
+        self._unmeasured: dict[str, float] | None = None
 
     def step(self) -> dict[str, Any]:
         with _kept_warnings() as warnings:
@@ -37,16 +43,24 @@ class SweepTrial(tune.Trainable):
                 with explained_memory_errors():
                     self.algorithm = self.algorithm or self._build()
                     result = self.algorithm.train()
-                return {"step": result["step"], "done": result["done"], "warnings": warnings}
+                    metrics = self._metrics(self.algorithm) if self.assignment.watched else {}
+                steps = dict.fromkeys(("step", "timesteps_total"), result["step"])  # loggers plot against the latter
+                return {**metrics, **steps, "done": result["done"], "warnings": warnings}
             except MissingData as error:
                 failure = (
                     f"The worker on {socket.gethostname()} cannot see the dataset. {error} "
-                    "Put it on a folder that every node shares, or on S3."
+                    "Put it on a folder that every node shares, or on s3:// or gs://."
                 )
             except RlxError as error:  # trying again would not help
                 failure = str(error)
         self._stop_algorithm()
         return {"done": True, "failure": failure, "warnings": warnings}
+
+    def _metrics(self, algorithm: RlxAlgorithm) -> dict[str, float]:
+        """A CSV logger takes its columns from the first result, so a metric is NaN until it is measured."""
+        if self._unmeasured is None:
+            self._unmeasured = dict.fromkeys(self.assignment.job.metric_names(), math.nan)
+        return self._unmeasured | algorithm.with_loop(_latest_metrics)
 
     def _build(self) -> RlxAlgorithm:
         self.assignment.enter()
@@ -54,7 +68,7 @@ class SweepTrial(tune.Trainable):
         kind = algorithm_class(self.assignment.config["model.model_name"])
         config = kind.get_default_config()
         config.imports = ()  # the run's own copy is loaded, and the user's file may have been edited since
-        return kind(config, driver=self.assignment, storage=self._storage)
+        return kind(config, driver=self.assignment, storage=trainable_storage(self))
 
     def train(self) -> dict[str, Any]:
         result = super().train()
@@ -92,6 +106,14 @@ def _kept_warnings() -> Iterator[list[str]]:
         yield kept
     finally:
         logging.getLogger("rlx").removeFilter(keep)
+
+
+def _latest_metrics(loop: AgentLoop) -> dict[str, float]:
+    """Each metric's last value, averaged over the members. One that is not finite makes it NaN."""
+    latest = [{name: value for row in history for name, value in row.items()} for history in loop.histories]
+    names = dict.fromkeys(name for member in latest for name in member if name not in ("step", "time"))
+    values = {name: [member.get(name) for member in latest] for name in names}
+    return {name: statistics.fmean(math.nan if one is None else one for one in each) for name, each in values.items()}
 
 
 def _save_if_unfinished(loop: AgentLoop) -> None:

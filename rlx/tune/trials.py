@@ -7,7 +7,7 @@ import os
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +21,14 @@ from rlx.config.sweep import SweepSpec
 from rlx.core import trust
 from rlx.core.credentials import redact
 from rlx.core.errors import RlxError
+from rlx.core.storage import Folder
 from rlx.runs.sweep_folder import Stack
 from rlx.tune.asha import AshaScheduler
 from rlx.tune.assignment import Assignment
+from rlx.tune.callbacks import Guarded, keep_logs, trial_name, trial_params
+from rlx.tune.capacity import CapacityWatch, bundle
 from rlx.tune.plan import with_resources
+from rlx.tune.ray_internals import error_text, experiment_storage, slim
 from rlx.tune.search import Search, TrialPlan
 from rlx.tune.trainable import SweepTrial
 
@@ -36,18 +40,27 @@ class TrialQueue(SearchAlgorithm):
     """Hands Tune its trials. It retries them itself, to count failures for each checkpoint."""
 
     def __init__(
-        self, spec: SweepSpec, search: Search, asha: AshaScheduler | None, stopping: Callable[[], bool]
+        self,
+        spec: SweepSpec,
+        search: Search,
+        asha: AshaScheduler | None,
+        stopping: Callable[[], bool],
+        *,
+        watched: bool = False,
     ) -> None:
+        self.watched = watched
         self._spec, self._search, self._asha, self._interrupted = spec, search, asha, stopping
-        self.error: RlxError | None = None
+        self.error: Exception | None = None
         self._sweep, self._working_dir = search.sweep, str(Path.cwd())
         self._plans: dict[str, TrialPlan] = {}
         """The plans that are with Tune now, by trial id."""
+        self._unstarted: set[str] = set()
+        self._capacity = CapacityWatch(spec.resources)
         self._again: list[TrialPlan] = []
         self._failures: Counter[tuple[Stack, int]] = Counter()
 
     def add_configurations(self, experiments: list[Experiment]) -> None:
-        self._storage = experiments[0].spec["storage"]
+        self._storage = experiment_storage(experiments[0])
 
     def stopping(self) -> bool:
         return self.error is not None or self._interrupted()
@@ -58,24 +71,44 @@ class TrialQueue(SearchAlgorithm):
         try:
             yield
         except RlxError as error:
-            self.error = self.error or error
+            self.give_up(error)
 
-    def check_lock(self) -> None:
+    def give_up(self, error: Exception) -> None:
+        self.error = self.error or error
+
+    def check(self) -> None:
+        """Raise if the sweep has lost its lock, or its trials can never start."""
         self._sweep.folder.check_lock()
+        if not self.stopping():
+            self._capacity.look(running=len(self._plans) > len(self._unstarted), waiting=bool(self._unstarted))
 
     def is_finished(self) -> bool:
         return self.stopping() or not (self._plans or self._again or self._search.has_more())
 
     def next_trial(self) -> Trial | None:
+        if self._search.lookahead is not None and len(self._unstarted) >= self._search.lookahead:
+            return None
         plan = None
         with self.guarded():
             plan = None if self.stopping() else self._again.pop(0) if self._again else self._search.next_plan()
         if plan is None:
             return None
-        assignment = self._assignment(plan)
-        trial = Trial(_TRAINABLE, config={"assignment": dataclasses.asdict(assignment)}, storage=self._storage)
+        params = trial_params(plan, self._search.runs)
+        trial = Trial(
+            _TRAINABLE,
+            config={**params, "assignment": dataclasses.asdict(self._assignment(plan))},
+            evaluated_params=params,
+            trial_name_creator=trial_name,
+            storage=self._storage,
+        )
         self._plans[trial.trial_id] = plan
+        self._unstarted.add(trial.trial_id)
         return trial
+
+    def handed_over(self, trial: Trial) -> None:
+        """The trial's process has its assignment, or never will. That is large, and nothing for a logger."""
+        self._unstarted.discard(trial.trial_id)
+        trial.config.pop("assignment", None)
 
     def _assignment(self, plan: TrialPlan) -> Assignment:
         runs, resources = self._search.runs, self._spec.resources
@@ -88,10 +121,11 @@ class TrialQueue(SearchAlgorithm):
             problem=first.problem,
             members=tuple(self._sweep.run(run_id).member(seed).folder.location for run_id, seed in plan.stack),
             working_dir=self._working_dir,
-            resources={"CPU": resources.cpu, "GPU": resources.gpu},
+            resources=bundle(resources),
             milestones=(plan.until,) if plan.until else self._asha.steps(first) if self._asha else (),
             until=plan.until,
             trusted=trust.granted(),
+            watched=self.watched,
         )
 
     def judge(self, trial_id: str, result: dict[str, Any]) -> bool:
@@ -134,9 +168,7 @@ class TrialQueue(SearchAlgorithm):
 
 
 def _last_error(trial: Trial) -> str:
-    """From the driver's own copy. `Trial.get_error` reads the synced one, which is not there yet."""
-    text = Path(trial.error_file).read_text(errors="replace") if trial.error_file else ""
-    return redact(re.sub(r"\x1b\[\d+m", "", text)).strip() or "The trial's process died."
+    return redact(re.sub(r"\x1b\[\d+m", "", error_text(trial))).strip() or "The trial's process died."
 
 
 class SweepCallback(tune.Callback, tune.Stopper):
@@ -152,7 +184,7 @@ class SweepCallback(tune.Callback, tune.Stopper):
         return tuple, ()
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        for warning in result.get("warnings", ()):
+        for warning in result.pop("warnings", ()):
             if warning not in self._warned:
                 self._warned.add(warning)
                 log.warning(warning)
@@ -166,31 +198,55 @@ class SweepCallback(tune.Callback, tune.Stopper):
     def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
         self._drained = self._queue.stopping() and not any(trial.status == Trial.RUNNING for trial in trials)
         with self._queue.guarded():
-            self._queue.check_lock()
+            self._queue.check()
             self._tick()
 
+    def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
+        self._queue.handed_over(trial)
+
     def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
+        self._queue.handed_over(trial)
         with self._queue.guarded():
             self._queue.ended(trial)
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
+        self._queue.handed_over(trial)
         with self._queue.guarded():
             self._queue.crashed(trial)
 
 
+class _ClearingUp(tune.Callback):
+    """Comes after the user's callbacks, if there are any, when their files of a trial are whole."""
+
+    def __init__(self, queue: TrialQueue, folder: Folder) -> None:
+        self._queue, self._folder = queue, folder
+
+    def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
+        if self._queue.watched:
+            with self._queue.guarded():
+                keep_logs(trial, self._folder)
+        slim(trial, keep_result=self._queue.watched)
+
+    on_trial_error = on_trial_complete
+
+
 def run_trials(
-    spec: SweepSpec, search: Search, asha: AshaScheduler | None, stopping: Callable[[], bool], tick: Callable[[], None]
+    spec: SweepSpec,
+    search: Search,
+    asha: AshaScheduler | None,
+    stopping: Callable[[], bool],
+    tick: Callable[[], None],
+    callbacks: Sequence[tune.Callback] = (),
 ) -> None:
     """Ray must be connected. `tick` is called several times a second."""
     tune.register_trainable(_TRAINABLE, SweepTrial)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     # Waiting trials are what makes an autoscaler add nodes.
     slots = int(ray.cluster_resources().get("CPU", 0) / spec.resources.cpu)
-    os.environ.setdefault(
-        "TUNE_MAX_PENDING_TRIALS_PG", str(search.lookahead or max(32 if os.environ.get("RAY_ADDRESS") else 4, slots))
-    )
-    queue = TrialQueue(spec, search, asha, stopping)
+    os.environ.setdefault("TUNE_MAX_PENDING_TRIALS_PG", str(max(32 if os.environ.get("RAY_ADDRESS") else 4, slots)))
+    queue = TrialQueue(spec, search, asha, stopping, watched=bool(callbacks))
     callback = SweepCallback(queue, tick)
+    users = [Guarded(each, queue.give_up) for each in callbacks]
     # The run folders are the record. Tune's own files are never read again.
     with tempfile.TemporaryDirectory(prefix="rlx-tune-") as scratch:
         tune.run(
@@ -198,7 +254,7 @@ def run_trials(
             name="sweep",
             search_alg=queue,
             storage_path=scratch,
-            callbacks=[callback],
+            callbacks=[callback, *users, _ClearingUp(queue, search.sweep.folder)],
             stop=callback,
             reuse_actors=True,
             raise_on_failed_trial=False,

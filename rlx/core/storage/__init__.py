@@ -1,4 +1,4 @@
-"""Folders whose files appear whole or not at all, on disk or on S3."""
+"""Folders whose files appear whole or not at all, on disk or in an object store."""
 
 import os
 
@@ -6,7 +6,7 @@ from rlx.core.credentials import Address
 from rlx.core.errors import UserError
 from rlx.core.storage.folder import Folder
 from rlx.core.storage.local import LocalFolder
-from rlx.core.storage.s3 import S3Folder
+from rlx.core.storage.remote import RemoteFolder, is_remote
 
 __all__ = ["Folder", "LocalFolder", "open_folder"]
 
@@ -17,10 +17,11 @@ def open_folder(location: str | os.PathLike[str] | Folder) -> Folder:
     if "://" in str(location) and Address.parse(str(location)).has_secret:
         raise UserError(
             f"rlx cannot use {Address.parse(str(location)).public} with credentials in it, since it records its "
-            "folders. Give them in the environment, as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            "folders. Give them in the environment, as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or as "
+            "GOOGLE_APPLICATION_CREDENTIALS."
         )
-    if str(location).startswith("s3://"):
-        return S3Folder(str(location))
+    if is_remote(str(location)):
+        return RemoteFolder(str(location))
     if "://" in str(location):
-        raise UserError(f"rlx cannot use {location}. Give a folder's path, or an s3:// URL.")
+        raise UserError(f"rlx cannot use {location}. Give a folder's path, or an s3:// or gs:// URL.")
     return LocalFolder(location)

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from rlx.core.errors import DataError
-from rlx.core.storage.s3 import S3Folder
+from rlx.core.storage.remote import RemoteFolder, is_remote
 
 _MINARI_ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
 _MARKS = {".lock", ".run.json.spare", ".sweep.json.spare"}
 _RLX_FILE = re.compile(
     r"((run|sweep|schedule|choice)\.json|report\.html|mlflow\.db[^/]*)"
-    r"|(tensorboard|wandb|mlflow-artifacts)/.*"
+    r"|(tensorboard|wandb|mlflow-artifacts|tune-logs)/.*"
     # A user's logs may be in folders of these names too, where rlx writes no such tables.
     r"|(seed-\d+|(runs|phases)/[^/]+|code)/(?!.*\.(?i:csv|tsv|parquet|pq|xlsx?)(\.\w+)?$).*",
     re.DOTALL,
@@ -77,14 +77,14 @@ class DatasetFiles:
     """A dataset's files, wherever they are."""
 
     def __init__(self, name: str) -> None:
-        self._place = S3Folder(name) if name.startswith("s3://") else locate(name)
+        self._place = RemoteFolder(name) if is_remote(name) else locate(name)
 
     def signature(self) -> list[Any]:
         if isinstance(self._place, Path):
             return [str(self._place), signature(self._place)]
         if not (objects := self._place.objects()):
             raise MissingData(f"There is no dataset at {self._place}.")
-        prefix = self._place.location.removeprefix("s3://").partition("/")[2].strip("/")
+        prefix = self._place.key.strip("/")
         inside = {key.removeprefix(prefix).strip("/"): key for key in objects}
         kept = objects if "" in inside else [inside[name] for name in users_files(inside)]
         return [self._place.location, {key: objects[key] for key in kept}]

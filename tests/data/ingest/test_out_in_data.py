@@ -6,7 +6,7 @@ import pytest
 
 import rlx
 from benchmarks.harness.samples import SMALL
-from rlx.core.storage.s3 import S3Folder
+from rlx.core.storage.remote import RemoteFolder
 from rlx.data.readers.sources import DatasetFiles, files_in, signature
 
 OWN = [
@@ -60,7 +60,7 @@ def test_such_names_are_data_in_a_folder_that_holds_no_run():
 
 def test_a_run_under_a_datasets_prefix_on_s3_is_no_change(monkeypatch):
     objects = {"logs/a.csv": "1"}
-    monkeypatch.setattr(S3Folder, "objects", lambda _: dict(objects))
+    monkeypatch.setattr(RemoteFolder, "objects", lambda _: dict(objects))
     before = DatasetFiles("s3://bucket/logs/").signature()
     objects |= dict.fromkeys(("logs/out/.lock", "logs/out/run.json"), "2")
     assert DatasetFiles("s3://bucket/logs/").signature() == before
