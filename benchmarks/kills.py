@@ -13,6 +13,7 @@ import json
 import os
 import random
 import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -28,6 +29,8 @@ from benchmarks.harness.tracked import mlflow_faults
 from benchmarks.harness.two_nodes import Nodes
 from rlx.runs.sweep_folder import find_run
 
+BATCH = 20
+"""Kills in one sweep. Each batch prints its result as it ends."""
 CONFIG = {
     "model.model_name": "td3_bc",
     "data.path": "data.hdf5",
@@ -88,27 +91,32 @@ def disturbed_sweep(nodes: Nodes, kills: int, chance: random.Random) -> tuple[di
             end_group(driver)
             driver = spawn(*command, env=nodes.driver_env, stderr=subprocess.DEVNULL)
         counts.update(["kills", victim])
-        print(f"{counts['kills']}: {victim}, with checkpoints at {held}", flush=True)
+        print(f"{counts['kills']}: {victim}, with checkpoints at {held}", file=sys.stderr, flush=True)
     return finish(driver, timeout=1200).json, counts
 
 
-def main() -> None:
-    isolate()
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=20)
-    parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
+def batch(kills: int, seed: int) -> dict:
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         write_hdf5("data.hdf5", **pendulum_arrays(10))
         with contextlib.closing(Nodes(scratch)) as nodes:
-            result, counts = disturbed_sweep(nodes, arguments.kills, random.Random(arguments.seed))
+            result, counts = disturbed_sweep(nodes, kills, random.Random(seed))
         faults = mlflow_faults(result)
         for run in result["runs"]:
             calm = rlx.train(overrides={**CONFIG, **run["params"], "train.save_freq": 8000, "tracking.enabled": False})
             faults += [f"{run['id']} is {run['status']}"] * (run["status"] != "finished")
             faults += [f"{run['id']} has other weights"] * (weights(run["run_dir"]) != weights(calm.run_dir))
             faults += [f"{run['id']} has other curves"] * (curves(run["run_dir"]) != curves(calm.run_dir))
-    print(json.dumps({**counts, "lost or changed": faults}))
+    return {"seed": seed, **counts, "lost or changed": faults}
+
+
+def main() -> None:
+    isolate()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0, help="of the first batch")
+    arguments = parser.parse_args()
+    for seed, done in enumerate(range(0, arguments.kills, BATCH), start=arguments.seed):
+        print(json.dumps(batch(min(BATCH, arguments.kills - done), seed)), flush=True)
 
 
 if __name__ == "__main__":

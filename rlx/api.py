@@ -28,6 +28,7 @@ from rlx.runs.results import Run, Sweep
 from rlx.runs.run_folder import RunFolder, Step
 from rlx.runs.sweep_folder import find_policy, find_run
 from rlx.saved import estimates, policies, scoring
+from rlx.tracking.fetching import fetched
 
 if TYPE_CHECKING:
     import pandas
@@ -96,12 +97,12 @@ def train_online(
 def load_policy(
     run: Location, seed: int | None = None, *, step: Step = None, imports: Sequence[str] | str = ()
 ) -> Policy:
-    """The policy in a finished run's folder, an RLlib checkpoint, or a sweep's best run.
+    """The policy in a finished run's folder, an RLlib checkpoint, a sweep's best run, or at runs:/ or models:/.
 
     Without a seed, it is that of the lowest one that did not diverge. An unfinished run needs a `step`, which may be
-    "latest". `imports` names code that the run needs, if this user has not used it before.
+    "latest" or "best". `imports` names code that the run needs, if this user has not used it before.
     """
-    return policies.load_policy(*find_policy(run, seed), checked("step", Step, step), imports)
+    return policies.load_policy(*find_policy(fetched(run), seed), checked("step", Step, step), imports)
 
 
 @code_scope()
@@ -115,12 +116,21 @@ def load_learned_env(run: Location, num_envs: int = 1, overrides: Mapping[str, A
 
 
 @code_scope()
-def evaluate(run: Location, overrides: Mapping[str, Any] | None = None, *, method: str = "env") -> Result:
-    """Score each seed's last checkpoint in the environment, or by the off-policy estimate fqe or mb_ope."""
+def evaluate(
+    run: Location, overrides: Mapping[str, Any] | None = None, *, method: str = "env", step: Step = None
+) -> Result:
+    """Score each seed's last checkpoint in the environment, or by the off-policy estimate fqe or mb_ope.
+
+    In the environment, `step` may name another checkpoint.
+    """
     if method not in ("env", "fqe", "mb_ope"):
         raise ConfigError(f"The method must be env, fqe or mb_ope, but is {method!r}.")
-    folder, keys = find_run(run, or_top_estimate=True), dict(dotted(overrides or {}))
-    return Result(scoring.evaluate(folder, keys) if method == "env" else estimates.evaluate(folder, method, keys))
+    folder, keys = find_run(fetched(run), or_top_estimate=True), dict(dotted(overrides or {}))
+    if method == "env":
+        return Result(scoring.evaluate(folder, keys, "latest" if step is None else checked("step", Step, step)))
+    if step is not None:
+        raise ConfigError(f"{method} values the last checkpoints, and takes no step.")
+    return Result(estimates.evaluate(folder, method, keys))
 
 
 @code_scope()

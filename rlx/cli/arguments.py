@@ -27,8 +27,8 @@ def _seed(text: str) -> int:
 
 
 def _step(text: str) -> int | str:
-    if not (text.isdecimal() or text == "latest"):
-        raise argparse.ArgumentTypeError(f"must be a checkpoint's step, or latest, not {text}")
+    if not (text.isdecimal() or text in ("latest", "best")):
+        raise argparse.ArgumentTypeError(f"must be a checkpoint's step, latest or best, not {text}")
     return int(text) if text.isdecimal() else text
 
 
@@ -86,8 +86,11 @@ def _commands(root: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParse
         "folder", metavar="DIR"
     )
     parser = command("report", "reporting.report", "Write a sweep's or a run's results as one HTML page.", keys=True)
-    parser.add_argument("folder", metavar="DIR")
-    parser.add_argument("--out", metavar="FILE", help="the page (default: report.html in DIR)")
+    parser.add_argument("folders", nargs="+", metavar="DIR", help="sweeps or runs, or a folder that holds them")
+    parser.add_argument("--out", metavar="FILE", help="the page (default: report.html in the first DIR)")
+    parser.add_argument(
+        "--figures", metavar="FOLDER", help="write the learning curves there as PDF, SVG and PNG instead"
+    )
     parser.add_argument("--table", choices=["csv", "markdown", "latex"], help="print datasets by algorithms instead")
     parser = command("sync", "reporting.sync", "Send MLflow and the other trackers what they missed.", keys=True)
     parser.add_argument("folder", metavar="DIR")
@@ -127,7 +130,9 @@ def _commands(root: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParse
 
     for name in ("train", "online", "export", "predict", "collect"):
         which = "which of RUN's checkpoints; an unfinished run is taken only with this"
-        group.choices[name].add_argument("--step", type=_step, metavar="N|latest", help=which)
+        group.choices[name].add_argument("--step", type=_step, metavar="N|latest|best", help=which)
+    which = "which of RUN's checkpoints (default: latest)"
+    group.choices["evaluate"].add_argument("--step", type=_step, metavar="N|latest|best", help=which)
     for name in ("export", "predict", "collect"):  # the other commands take it as a key of the config
         code = "modules of your own that RUN needs, if you have not used them before"
         group.choices[name].add_argument("--imports", metavar="FILES", help=code)

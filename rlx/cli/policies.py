@@ -24,12 +24,13 @@ from rlx.runs.run_folder import RunFolder
 from rlx.runs.sweep_folder import find_policy
 from rlx.saved import collecting
 from rlx.saved.policies import load_policy
+from rlx.tracking.fetching import fetched
 
 log = logging.getLogger("rlx")
 
 
 def evaluate(arguments: argparse.Namespace) -> Outcome:
-    result = api.evaluate(arguments.run, overrides(arguments), method=arguments.method)
+    result = api.evaluate(arguments.run, overrides(arguments), method=arguments.method, step=arguments.step)
     return Outcome(result, _returns_text(result) if arguments.method == "env" else _estimates_text(result))
 
 
@@ -58,7 +59,9 @@ def _estimates_text(result: dict[str, Any]) -> str:
 
 
 def collect(arguments: argparse.Namespace) -> Outcome:
-    run, seed = (None, None) if arguments.policy == "random" else find_policy(arguments.policy, arguments.policy_seed)
+    run, seed = (
+        (None, None) if arguments.policy == "random" else find_policy(fetched(arguments.policy), arguments.policy_seed)
+    )
     options = {name: getattr(arguments, name) for name in ("episodes", "steps", "experience", "seed", "step")}
     options["policy_seed"] = seed
     result = collecting.collect(arguments.env, arguments.out, run, imports=Text(arguments.imports or "[]"), **options)
@@ -68,7 +71,7 @@ def collect(arguments: argparse.Namespace) -> Outcome:
 
 
 def _policy(arguments: argparse.Namespace) -> tuple[RunFolder, TrainedPolicy]:
-    run, seed = find_policy(arguments.run, arguments.seed)
+    run, seed = find_policy(fetched(arguments.run), arguments.seed)
     return run, load_policy(run, seed, arguments.step, Text(arguments.imports or "[]"))
 
 

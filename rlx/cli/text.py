@@ -146,6 +146,8 @@ def mlflow_lines(mlflow: dict[str, str | None], folder: str) -> list[str]:
     if mlflow["error"]:
         return [f"Tracking is behind ({mlflow['error']}).", f"To catch up: {shlex.join(['rlx', 'sync', folder])}"]
     if uri.startswith("http"):
-        return [f"MLflow UI: {uri.rstrip('/')}/#/experiments/{mlflow['experiment_id']}/runs/{mlflow['parent_run_id']}"]
+        return [f"MLflow UI: {uri.rstrip('/')}/{mlflow['page']}"]
+    if not uri.startswith("sqlite:"):
+        return [f"In MLflow at {uri}, it is the run {mlflow['parent_run_id']}."]
     program = "mlflow" if shutil.which("mlflow") else str(Path(sys.executable).with_name("mlflow"))
     return [f"MLflow UI: {shlex.join([program, 'ui', '--backend-store-uri', uri])}"]

@@ -50,6 +50,19 @@ def per_member_keys(config: Config) -> list[str]:
     return [key for key, hint in schema(type(config.hp)).items() if is_per_member(hint)]
 
 
+def varied_keys(config: Config) -> tuple[str, ...]:
+    """The keys that have a value for each seed."""
+    flat = config.flat()
+    return tuple(key for key in per_member_keys(config) if isinstance(flat[key], tuple))
+
+
+def with_seeds(config: Config, seeds: Sequence[int]) -> Config:
+    """The config of the same run with only some of its seeds."""
+    flat, places = config.flat(), [config.train.seeds.index(seed) for seed in seeds]
+    varied = varied_keys(config)
+    return config.replace({key: tuple(flat[key][place] for place in places) for key in ("train.seeds", *varied)})
+
+
 def stack_key(config: Config) -> str:
     """A key shared by configs that differ only in seeds and per-member scalars."""
     free = {"train.seeds", *per_member_keys(config)}

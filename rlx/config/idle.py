@@ -20,6 +20,10 @@ _UNREAD = {
     "ppo": ("train.update_rate",),
 }
 """The shared keys that a built-in algorithm never reads. One that is not listed is taken to read them all."""
+_CENTRAL = (
+    "model.model_name", "hp.", "train.seeds", "train.total_train_steps", "train.batch_size", "train.discount",
+    "train.update_rate", "data.history",
+)  # fmt: skip
 _WITH_MODEL_BUFFER = ("dmil", "mobile", "mopo", "svg")
 
 
@@ -30,6 +34,16 @@ def idle_keys(config: Config) -> list[str]:
     """
     idle, defaults = tuple(f"{name}." for name in _idle_parts(config)), assemble(type(config.hp), {}).flat()
     return [key for key, value in config.flat().items() if value != defaults[key] and f"{key}.".startswith(idle)]
+
+
+def shown_keys(config: Config) -> tuple[str, ...]:
+    """The keys that describe a run to people: those that apply to it, and are central or were set."""
+    idle, defaults = tuple(f"{name}." for name in _idle_parts(config)), assemble(type(config.hp), {}).flat()
+    return tuple(
+        key
+        for key, value in config.flat().items()
+        if (key.startswith(_CENTRAL) or value != defaults[key]) and not f"{key}.".startswith(idle)
+    )
 
 
 def idle_warning(config: Config) -> str | None:

@@ -81,7 +81,7 @@ class TrainSettings:
     phases: PhaseSettings = field(default_factory=PhaseSettings)
     start_from: str | None = None
     """A run whose weights, optimisers and units this one starts with (`--from`)."""
-    start_step: Annotated[int, Range(at_least=0)] | Literal["latest"] | None = None
+    start_step: Annotated[int, Range(at_least=0)] | Literal["latest", "best"] | None = None
     """Which of that run's checkpoints (`--step`). An unfinished run is taken only if this is set."""
     device: str = "auto"
     """auto, cpu, cuda or cuda:N."""
@@ -107,7 +107,8 @@ class TrackingSettings:
     tensorboard: bool = True
     uri: str | None = None
     """By default MLFLOW_TRACKING_URI, else an SQLite file under --out. A password in it is never recorded."""
-    experiment: str = "rlx"
+    experiment: str | None = None
+    """By default MLflow's own MLFLOW_EXPERIMENT_NAME or MLFLOW_EXPERIMENT_ID, else rlx; on Databricks, /Shared/rlx."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,18 +15,19 @@ FORMAT_VERSION = 2
 
 def export(run: RunFolder, policy: TrainedPolicy, format: str, out: str) -> dict[str, Any]:
     path = new_path(out)
-    _check_possible(policy, format)
+    check_stateless(policy, "exported to " + ("ONNX" if format == "onnx" else "MLflow"))
+    _check_extra()
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # each library reads its own as it is imported
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-    facts = _facts(run, policy)
+    facts = model_facts(run, policy)
     with staged_output(path) as partial:
         graph = onnx_model.trace(policy, facts)
         difference = agreement.check(_in_runtime(graph, policy), policy)
         if format == "onnx":
             partial.write_bytes(graph)
         else:
-            difference = agreement.check(mlflow_model.save(graph, facts, partial), policy)
+            difference = agreement.check(mlflow_model.save(graph, facts, policy.units, partial), policy)
     return {
         "path": str(path),
         "format": format,
@@ -36,7 +37,7 @@ def export(run: RunFolder, policy: TrainedPolicy, format: str, out: str) -> dict
     }
 
 
-def _check_possible(policy: TrainedPolicy, format: str) -> None:
+def check_stateless(policy: TrainedPolicy, use: str) -> None:
     if policy.remembers:
         reason = (
             "is a planner: it searches its models afresh at each step, and remembers its last plan"
@@ -44,16 +45,19 @@ def _check_possible(policy: TrainedPolicy, format: str) -> None:
             else "has a `reset`, so it remembers earlier steps"
         )
         raise UserError(
-            f"{policy.algorithm.name} cannot be exported to {'ONNX' if format == 'onnx' else 'MLflow'}, where each "
+            f"{policy.algorithm.name} cannot be {use}, where each "
             f"row stands alone. It {reason}. Use rlx.load_policy in Python, or `rlx predict` on a table."
         )
+
+
+def _check_extra() -> None:
     if missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if not importlib.util.find_spec(name)]:
         raise UserError(
             f"Exporting needs {', '.join(missing)}. Install rlx with its extra: pip install 'path/to/rlx[onnx]'."
         )
 
 
-def _facts(run: RunFolder, policy: TrainedPolicy) -> dict[str, Any]:
+def model_facts(run: RunFolder, policy: TrainedPolicy) -> dict[str, Any]:
     """What the model says of itself, as plain JSON."""
     spaces, units = policy.spaces, policy.units
     return {

@@ -1,5 +1,6 @@
 """The source of an exported MLflow model. It is copied into the model, and needs neither rlx nor torch."""
 
+import copy
 import csv
 import functools
 import io
@@ -11,8 +12,8 @@ from typing import Any
 
 import numpy as np
 from mlflow.exceptions import MlflowException
-from mlflow.models import set_model
-from mlflow.pyfunc import PythonModel, scoring_server
+from mlflow.models import ModelSignature, set_model
+from mlflow.pyfunc import PyFuncModel, PythonModel, scoring_server
 
 
 def _refusal(message: str) -> Exception:
@@ -75,6 +76,35 @@ def _check_before(parser: str, check: Callable[..., None]) -> None:
     setattr(scoring_server, parser, checked)
 
 
+def _leave_input_to_policies() -> None:
+    """Keep MLflow from holding a policy's requests to its input schema. Other models are left as they are.
+
+    The schema is for registries and people. It can describe only one form of request, and would refuse the others,
+    and whole numbers too. A policy checks every form itself.
+    """
+    if hasattr(PyFuncModel, "leaves_input_to_rlx"):
+        return
+    predict, invocations = PyFuncModel.predict, scoring_server.invocations
+
+    def is_policy(model: Any) -> bool:
+        return "rlx" in (model.metadata.metadata or ())
+
+    @functools.wraps(predict)
+    def unchecked_predict(self: Any, data: Any, params: Any = None) -> Any:
+        if is_policy(self) and self.metadata.signature.inputs:
+            self, signature = copy.copy(self), self.metadata.signature
+            self._model_meta = copy.copy(self.metadata)
+            self.metadata.signature = ModelSignature(outputs=signature.outputs, params=signature.params)
+        return predict(self, data, params)
+
+    @functools.wraps(invocations)
+    def unchecked_invocations(data: Any, content_type: str, model: Any, input_schema: Any) -> Any:
+        return invocations(data, content_type, model, None if is_policy(model) else input_schema)
+
+    PyFuncModel.predict, scoring_server.invocations = unchecked_predict, unchecked_invocations
+    PyFuncModel.leaves_input_to_rlx = True
+
+
 def _has_names(request: Any) -> bool:
     first = request[0] if isinstance(request, list) and request else request
     return hasattr(first, "keys") and any(isinstance(key, str) for key in first.keys())  # noqa: SIM118 (or a Series)
@@ -87,16 +117,20 @@ class ServedPolicy(PythonModel):
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
-        self.session = onnxruntime.InferenceSession(context.artifacts["policy"], providers=["CPUExecutionProvider"])
-        facts = json.loads(self.session.get_modelmeta().custom_metadata_map["rlx"])
-        self.names, self.limits = facts["observation_names"], facts["observation_limits"]
-        self.shapes = {part.name: tuple(part.shape[1:]) for part in self.session.get_inputs()}
+        session = onnxruntime.InferenceSession(context.artifacts["policy"], providers=["CPUExecutionProvider"])
+        self.serve(json.loads(session.get_modelmeta().custom_metadata_map["rlx"]), functools.partial(session.run, None))
+
+    def serve(self, facts: dict[str, Any], run: Callable[[dict[str, np.ndarray]], Any]) -> None:
+        """`run` takes the ONNX model's inputs, and gives its outputs."""
+        self.run, self.names, self.limits = run, facts["observation_names"], facts["observation_limits"]
+        self.steps = (facts["history"],) if facts["history"] > 1 else ()
         self.columns = {"observations": self.names}
         if facts["previous_actions"]:
             self.columns["previous_actions"] = [f"previous_{name}" for name in facts["action_names"]]
         self.whole = facts["action_values"] is not None and all(value % 1 == 0 for value in facts["action_values"])
         _check_before("parse_csv_input", _check_csv)
         _check_before("_decode_json_input", _check_json)
+        _leave_input_to_policies()
 
     # No type hints, because MLflow would take them for the model's schema.
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
@@ -105,7 +139,7 @@ class ServedPolicy(PythonModel):
         inputs = {name: values[None] if single else values for name, values in given.items()}
         if len({len(values) for values in inputs.values()}) > 1:
             raise _refusal("observations and previous_actions must have the same number of rows.")
-        actions, unfamiliar = self.session.run(None, inputs)
+        actions, unfamiliar = self.run(inputs)
         if np.isnan(actions).any():
             row = np.argwhere(np.isnan(actions))[0, 0]
             raise _refusal(self._fault(row, inputs["observations"][row]))
@@ -117,7 +151,7 @@ class ServedPolicy(PythonModel):
 
     def _input(self, request: Any, name: str) -> np.ndarray:
         """One of the ONNX model's inputs: under its own name, or from its columns."""
-        columns, shape = self.columns[name], self.shapes[name]
+        columns, shape = self.columns[name], (*self.steps, len(self.columns[name]))
         if isinstance(request, dict) and name in request and name not in columns:
             request = request[name]
         elif name == "previous_actions" and not _has_names(request):

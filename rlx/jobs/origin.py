@@ -66,7 +66,6 @@ def load_origin(config: Config, stack: StackPolicy) -> None:
     """Take the weights of `train.start_from`, if that is set. Phases and buffers belong to the new data."""
     if config.train.start_from:
         origin = find_run(config.train.start_from)
-        steps = {seed: origin.chosen_step(seed, config.train.start_step) for seed in config.train.seeds}
-        saved = [origin.member(seed).load(step).tensors for seed, step in steps.items()]
+        saved = [origin.load(seed, config.train.start_step).tensors for seed in config.train.seeds]
         agents = [{key: value for key, value in tensors.items() if not key.startswith(PHASE)} for tensors in saved]
         load_members(stack, agents, buffers=False)

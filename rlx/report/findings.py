@@ -1,20 +1,22 @@
 """All that a report says about a folder, before it is drawn."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from rlx.config.space import Dimension
+from rlx.core.errors import UserError
 from rlx.core.records import digest
 from rlx.core.storage import Folder
 from rlx.evaluation.statistics import Estimate, stratified_interquartile_mean
 from rlx.report.conclusion import conclusion
 from rlx.report.continual import continual
 from rlx.runs import summaries
-from rlx.runs.results import RETURN, Run, Sweep
+from rlx.runs.results import RETURN, Run, Sweep, ranked
 from rlx.runs.run_folder import RunFolder
 from rlx.runs.sweep_folder import SweepFolder, find_run, sweep_of_one
+from rlx.runs.verdict import METRIC
 from rlx.saved.fresh import FreshEpisodes
 from rlx.saved.standings import NORMALIZED, Standing, rank, seed_scores
 
@@ -139,18 +141,16 @@ class Findings:
         }
 
 
-def examine(folder: Folder, overrides: Mapping[str, Any]) -> Findings:
-    """Read a sweep's or a run's folder, and roll out its top runs. The overrides set those rollouts."""
-    home, active, space = SweepFolder(folder), folder.locked(), {}
-    if home.exists():
-        sweep = home.result(active=active)
-        folders = {run.id: home.run(run.id) for run in sweep.runs}
+def examine(homes: list[Folder], overrides: Mapping[str, Any]) -> Findings:
+    """Read the folders of sweeps or runs, and roll out their top runs. The overrides set those rollouts."""
+    home, active, space = SweepFolder(homes[0]), any(folder.locked() for folder in homes), {}
+    sweep = _sweep_in(homes[0]) if len(homes) == 1 else _joined(homes)
+    folders = {run.id: find_run(run.run_dir) for run in sweep.runs}
+    if len(homes) == 1 and home.exists():
         space = {key: Dimension(way["kind"], tuple(way["values"])) for key, way in home.record.spec["space"].items()}
-    else:
-        only = find_run(folder)
-        sweep, folders = sweep_of_one(only, active), {only.id: only}
     episodes = FreshEpisodes(list(folders.values()), overrides)
-    by_dataset = rank(home, sweep, lambda run: episodes.score(folders[run.id]), store=episodes.as_trained)
+    store = episodes.as_trained and len(homes) == 1
+    by_dataset = rank(home, sweep, lambda run: episodes.score(folders[run.id]), store=store)
     return Findings(
         sweep=sweep,
         space=space,
@@ -159,4 +159,28 @@ def examine(folder: Folder, overrides: Mapping[str, Any]) -> Findings:
         episodes=episodes,
         standings=by_dataset,
         across=across_datasets(sweep, by_dataset),
+    )
+
+
+def _sweep_in(folder: Folder) -> Sweep:
+    home, active = SweepFolder(folder), folder.locked()
+    return home.result(active=active) if home.exists() else sweep_of_one(find_run(folder), active)
+
+
+def _joined(homes: list[Folder]) -> Sweep:
+    """Several folders as one sweep."""
+    sweeps = [_sweep_in(home) for home in homes]
+    if len({(sweep.metric, sweep.mode) for sweep in sweeps}) > 1 or sweeps[0].metric == METRIC:
+        metrics = "; ".join(f"{sweep.sweep_dir} by {sweep.metric}" for sweep in sweeps)
+        raise UserError(f"One page needs one number to rank by, but has {metrics}. For verdicts, use `rlx judge`.")
+    runs = list({run.run_dir: run for sweep in sweeps for run in sweep.runs}.values())
+    counts = Counter(run.id for run in runs)
+    runs = [replace(run, id=run.run_dir) if counts[run.id] > 1 else run for run in runs]
+    runs = [replace(run, params={"model.model_name": run.algorithm, **run.params}) for run in runs]
+    return replace(
+        sweeps[0],
+        name=", ".join(sweep.name for sweep in sweeps),
+        runs=ranked(runs, sweeps[0].mode),
+        unreadable={run_id: why for sweep in sweeps for run_id, why in sweep.unreadable.items()},
+        doubt=next(filter(None, (sweep.doubt for sweep in sweeps)), None),
     )

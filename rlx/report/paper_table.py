@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 
 from rlx.core.errors import UserError
 from rlx.core.wording import as_text, number
-from rlx.runs.results import RETURN, Run
+from rlx.runs.results import RETURN, Run, params_text
 from rlx.saved.standings import NORMALIZED, dataset_labels, seed_scores
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
@@ -36,16 +36,28 @@ class Cell:
         return number(self.mean) + ("" if self.margin is None else f" ± {number(self.margin)}")
 
 
-def cells_of(runs: Sequence[Run]) -> list[Cell]:
-    """Every setting has a column, since the best of several, picked by these same scores, would be biased upward."""
+def shared_metric(runs: Sequence[Run]) -> str:
+    """The normalised score if every finished run has one, and otherwise the return."""
     finished = [run for run in runs if run.status == "finished"]
     metric = next((name for name in (NORMALIZED, RETURN) if all(seed_scores(run, name) for run in finished)), None)
     if not finished or metric is None:
-        raise UserError("A table needs finished runs, each with real returns. Give them an environment.")
+        raise UserError("Tables and figures need finished runs, each with real returns. Give them an environment.")
+    return metric
+
+
+def margin(scores: np.ndarray) -> np.ndarray:
+    """Half of the 95% t interval of the mean over the last axis, which holds at least two seeds."""
+    count = scores.shape[-1]
+    return stdtrit(count - 1, 0.975) * scores.std(axis=-1, ddof=1) / count**0.5
+
+
+def cells_of(runs: Sequence[Run]) -> list[Cell]:
+    """Every setting has a column, since the best of several, picked by these same scores, would be biased upward."""
+    metric = shared_metric(runs)
     labels, cells = dataset_labels(list(dict.fromkeys(run.dataset for run in runs))), {}
     for run in runs:
         scores = seed_scores(run, metric) if run.status == "finished" else []
-        place, count = (labels[run.dataset], _setting(run, runs)), len(scores)
+        place, count = (labels[run.dataset], setting_label(run, runs)), len(scores)
         if place in cells:
             raise UserError(
                 f"Two runs are {place[1]} on {place[0]}, and one is {run.run_dir}. Name one sweep's folder."
@@ -55,18 +67,20 @@ def cells_of(runs: Sequence[Run]) -> list[Cell]:
             setting=place[1],
             metric=metric,
             mean=float(np.mean(scores)) if scores else None,
-            margin=float(stdtrit(count - 1, 0.975) * np.std(scores, ddof=1) / count**0.5) if count > 1 else None,
+            margin=float(margin(np.array(scores))) if count > 1 else None,
             seeds=len(run.members),
             status=run.status,
         )
     return [cells[place] for place in sorted(cells)]
 
 
-def _setting(run: Run, runs: Sequence[Run]) -> str:
+def setting_label(run: Run, runs: Sequence[Run]) -> str:
     """The algorithm, and the values that tell this run from that algorithm's others on the same dataset."""
     rivals = [each for each in runs if (each.algorithm, each.dataset) == (run.algorithm, run.dataset)]
     varied = {key: value for key, value in run.params.items() if any(each.params.get(key) != value for each in rivals)}
-    return " ".join([run.algorithm, *(f"{key.rpartition('.')[2]}={value}" for key, value in varied.items())])
+    varied.pop("model.model_name", None)
+    named = [params_text(varied)] if varied else [run.id] if len(rivals) > 1 and not run.params else []
+    return " ".join([run.algorithm, *named])
 
 
 def written(cells: Sequence[Cell], form: str) -> str:

@@ -7,6 +7,7 @@ import json
 import logging
 import math
 import re
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
@@ -26,6 +27,8 @@ MANIFEST, METRICS = "manifest.json", "metrics.jsonl"
 _SPARE_METRICS = f".{METRICS}.spare"
 """The curves as they were at the last checkpoint."""
 _CHECKPOINT = re.compile(r"step-(?P<step>\d+)-(?P<hash>[0-9a-f]{8})\.safetensors")
+_BEST = re.compile(r"best-\d+-[0-9a-f]{8}\.safetensors")
+RETURN = "eval/return_mean"
 SCORING = "scoring"
 """In `Progress.pending`: an offline run's rollouts and estimates."""
 
@@ -66,6 +69,13 @@ class Checkpoint:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Best(Checkpoint):
+    """The agent at its highest mean return so far. It has no buffers, so training does not resume from it."""
+
+    return_mean: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Manifest:
     status: Status = "pending"
     progress: Progress = field(default_factory=Progress)
@@ -75,11 +85,15 @@ class Manifest:
     checkpoints: tuple[Checkpoint, ...] = ()
     reason: str | None = None
     """Why it failed, or which scheduler stopped it."""
+    best: Best | None = None
+    started: float | None = None
+    """When its training first began, in seconds since 1970."""
 
     def __post_init__(self) -> None:
         lacks_weights = self.status == "finished" and not self.checkpoints
         lacks_step = self.status == "diverged" and self.progress.diverged_at is None
         named = all(_CHECKPOINT.fullmatch(saved.file) for saved in self.checkpoints)
+        named &= self.best is None or bool(_BEST.fullmatch(self.best.file))
         if lacks_weights or lacks_step or not named or not all(math.isfinite(v or 0) for v in self.metrics.values()):
             raise ValueError("the manifest contradicts itself")
 
@@ -115,7 +129,16 @@ class MemberFolder:
         progress = checkpoints[-1].progress if checkpoints else Progress()
         metrics = _latest(row for row in rows if row["step"] <= progress.step)
         log.warning(f"{self.folder}/{MANIFEST} was damaged, and is rebuilt from the checkpoints beside it.")
-        self._publish(Manifest(status="stopped", progress=progress, metrics=metrics, checkpoints=tuple(checkpoints)))
+        manifest = Manifest(status="stopped", progress=progress, metrics=metrics, checkpoints=tuple(checkpoints))
+        self._publish(dataclasses.replace(manifest, best=self._found_best(rows)))
+
+    def _found_best(self, rows: list[Row]) -> Best | None:
+        returns = {row["step"]: row.get(RETURN) for row in rows}
+        for name in sorted(filter(_BEST.fullmatch, self.folder.names()), reverse=True):
+            sha256, step = hashlib.sha256(self.folder.read(name) or b"").hexdigest(), int(name.split("-")[1])
+            if name.endswith(f"-{sha256[:8]}.safetensors") and (score := returns.get(step)) is not None:
+                return Best(file=name, sha256=sha256, progress=Progress(step=step), return_mean=score)
+        return None
 
     def done(self, *, verify: bool = False) -> bool:
         """Whether the member needs no more training. `verify` also checks that its last checkpoint is sound."""
@@ -167,33 +190,52 @@ class MemberFolder:
         named: bool = False,
     ) -> None:
         """Record progress, with a checkpoint if there are tensors. Nothing counts until the manifest is written."""
-        if self._published is not None and (found := self.folder.read(MANIFEST)) != self._published:
-            with contextlib.suppress(Damaged):
-                decode(Manifest, found or b"", FORMAT, self.folder)
-                raise LostLock(self.folder)  # a sound manifest that this object did not write is another writer's
-            self.repair()
-        checkpoints = [saved for saved in self.manifest().checkpoints if saved.progress.step <= progress.step]
+        manifest = self._own_manifest()
+        checkpoints = [saved for saved in manifest.checkpoints if saved.progress.step <= progress.step]
         curves = "".join(json.dumps(row) + "\n" for row in history).encode()
         if tensors is not None:
-            import safetensors.torch
-
-            content = safetensors.torch.save(tensors, {"format": str(_TENSORS_FORMAT)})
-            sha256 = hashlib.sha256(content).hexdigest()
-            # The hash is in the name, so a file that the old manifest names is never replaced by other content.
-            name = f"step-{progress.step:09}-{sha256[:8]}.safetensors"
+            name, sha256, content = _packed("step", progress.step, tensors)
             new = Checkpoint(file=name, sha256=sha256, progress=progress, named=named)
             if self._published is None or name not in (saved.file for saved in checkpoints) or not self._content(new):
                 self.folder.write(name, content)
             checkpoints = [*(saved for saved in checkpoints if saved.progress.step < progress.step), new][-kept:]
             self.folder.write(_SPARE_METRICS, curves)
         self.folder.write(METRICS, curves)
-        self._publish(
-            Manifest(status=status, progress=progress, metrics=_latest(history), checkpoints=tuple(checkpoints))
+        manifest = Manifest(
+            status=status,
+            progress=progress,
+            metrics=_latest(history),
+            checkpoints=tuple(checkpoints),
+            best=manifest.best,
+            started=manifest.started or (history[0]["time"] if history else round(time.time(), 3)),
         )
+        self._publish(manifest)
         if tensors is not None:
-            for name in self.folder.names():
-                if name.endswith((".safetensors", ".partial")) and name not in (saved.file for saved in checkpoints):
-                    self.folder.delete(name)
+            self._delete_unnamed(manifest)
+
+    def write_best(self, progress: Progress, return_mean: float, tensors: "dict[str, Tensor]") -> None:
+        """Keep these weights as the best, unless better ones are kept from before a fault."""
+        manifest = self._own_manifest()
+        if manifest.best is None or manifest.best.return_mean < return_mean or not self._content(manifest.best):
+            name, sha256, content = _packed("best", progress.step, tensors)
+            self.folder.write(name, content)
+            best = Best(file=name, sha256=sha256, progress=progress, return_mean=return_mean)
+            self._publish(manifest := dataclasses.replace(manifest, best=best))
+            self._delete_unnamed(manifest)
+
+    def _own_manifest(self) -> Manifest:
+        if self._published is not None and (found := self.folder.read(MANIFEST)) != self._published:
+            with contextlib.suppress(Damaged):
+                decode(Manifest, found or b"", FORMAT, self.folder)
+                raise LostLock(self.folder)  # a sound manifest that this object did not write is another writer's
+            self.repair()
+        return self.manifest()
+
+    def _delete_unnamed(self, manifest: Manifest) -> None:
+        named = {saved.file for saved in (*manifest.checkpoints, manifest.best) if saved}
+        for name in self.folder.names():
+            if name.endswith((".safetensors", ".partial")) and name not in named:
+                self.folder.delete(name)
 
     def mark(self, status: Status, reason: str | None = None) -> None:
         self._publish(dataclasses.replace(self.manifest(), status=status, reason=reason))
@@ -203,11 +245,13 @@ class MemberFolder:
         self.folder.write(MANIFEST, content)
         self._published = content
 
-    def load(self, step: int | None = None) -> MemberState:
+    def load(self, step: int | Literal["best"] | None = None) -> MemberState:
         """The checkpoint at a step: by default, the last one."""
         import safetensors.torch
 
-        found = [saved for saved in self.manifest().checkpoints if step in (None, saved.progress.step)]
+        manifest = self.manifest()
+        found = [saved for saved in manifest.checkpoints if step in (None, saved.progress.step)]
+        found += [manifest.best] if manifest.best and step == "best" else []
         if not found:
             raise UserError(f"{self.folder} has no checkpoint yet.")
         saved = found[-1]
@@ -225,6 +269,15 @@ class MemberFolder:
             except Damaged as error:
                 log.warning(f"{error} Training goes back to an earlier step.")
         return None
+
+
+def _packed(kind: str, step: int, tensors: "dict[str, Tensor]") -> tuple[str, str, bytes]:
+    """A file's name, hash and content. The name has the hash, so no file that a manifest names is ever replaced."""
+    import safetensors.torch
+
+    content = safetensors.torch.save(tensors, {"format": str(_TENSORS_FORMAT)})
+    sha256 = hashlib.sha256(content).hexdigest()
+    return f"{kind}-{step:09}-{sha256[:8]}.safetensors", sha256, content
 
 
 def _read_rows(content: bytes | None) -> tuple[list[Row], bool]:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from rlx.algorithms import registry
-from rlx.config.identity import differences, identity
-from rlx.config.idle import without_idle
+from rlx.config.identity import differences, identity, varied_keys, with_seeds
+from rlx.config.idle import shown_keys, without_idle
 from rlx.config.loading import build_config
 from rlx.config.tree import Config
 from rlx.core.errors import ConfigError, Damaged
@@ -31,7 +31,8 @@ def check_run(
 ) -> RunRecord | None:
     """The record that this run goes on from. A folder with no checkpoint holds no work, so any run may replace it.
 
-    A sweep's run folder is `named_for_settings`, so its weights are this run's even if its record is lost.
+    A sweep's run folder is `named_for_settings`, so its weights are this run's even if its record is lost. It may
+    gain seeds.
     """
     if {"sweep.json", "runs"} & set(run.folder.names()) and not run.record_file.exists():
         raise ConfigError(f"{run.folder} holds a sweep, or other runs. {remedy or 'Choose another --out.'}")
@@ -41,6 +42,8 @@ def check_run(
         record = None
     try:
         if record:
+            if named_for_settings and set(seeds := record.config["train.seeds"]) <= set(config.train.seeds):
+                config = with_seeds(config, seeds)
             _refuse_changes(run, record, config, problem, code or describe_code(config, problem)[0], remedy)
         elif not named_for_settings:
             raise ConfigError(
@@ -105,7 +108,15 @@ def open_run(
     code, sources = describe_code(config, problem, objects)
     old = check_run(run, config, problem, code, remedy, named_for_settings=named_for_settings)
     trained = run.has_checkpoints()
-    record = RunRecord(uid=uuid.uuid4().hex, config=config.flat(), params=params or {}, problem=problem, code=code)
+    record = RunRecord(
+        uid=uuid.uuid4().hex,
+        config=config.flat(),
+        params=params or {},
+        problem=problem,
+        code=code,
+        shown=shown_keys(config),
+        varied=varied_keys(config),
+    )
     if old:
         record = dataclasses.replace(record, uid=old.uid)
     if old and trained:  # the units and the versions stay those that it began with

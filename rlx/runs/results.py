@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rlx.core.wording import number, with_error
+from rlx.runs.checkpoints import RETURN as RETURN
 from rlx.runs.checkpoints import Status
 
-RETURN = "eval/return_mean"
 ESTIMATES = ("eval/fqe", "eval/mb_ope")
 STAGE = "continual/experiences"
 """How many experiences are done. It is logged before the first, and at the end of each."""
@@ -26,6 +26,9 @@ class Member:
     """The latest value of each. Empty if the member diverged."""
     reason: str | None = None
     """Why it did not finish."""
+    best_step: int | None = None
+    best_return_mean: float | None = None
+    """Of the checkpoint `best`. As the highest of several noisy scores, it is biased upward."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from rlx.core.records import RecordFile, parse
 from rlx.core.storage import Folder
 from rlx.data.familiarity import Familiarity
 from rlx.data.units import Scaler
-from rlx.runs.checkpoints import Manifest, MemberFolder
+from rlx.runs.checkpoints import Manifest, MemberFolder, MemberState
 from rlx.runs.code import Code
 from rlx.runs.problem import Problem
 from rlx.runs.results import RETURN, Member, Run, mean_and_error, run_status
@@ -19,7 +19,7 @@ from rlx.runs.results import RETURN, Member, Run, mean_and_error, run_status
 FORMAT = 2
 _SCHEDULE_FORMAT = 1
 RECORD = "run.json"
-Step = int | Literal["latest"] | None
+Step = int | Literal["latest", "best"] | None
 """Which checkpoint of a run. None stands for a finished run's last."""
 
 _READ_DIRECTLY: dict[str, Any] = {
@@ -39,6 +39,10 @@ class RunRecord:
     problem: Problem
     code: Code | None = None
     """None if the run was begun in format 1."""
+    shown: tuple[str, ...] = ()
+    """The keys that describe the run to people: those that apply to it, and are central or were set."""
+    varied: tuple[str, ...] = ()
+    """The keys that have a value for each seed."""
 
     def __post_init__(self) -> None:
         self.config.update({key: parse(hint, self.config[key]) for key, hint in _READ_DIRECTLY.items()})
@@ -69,6 +73,11 @@ def _migrate(fields: dict[str, Any], version: int) -> dict[str, Any]:
         budget = min(config["train.total_train_steps"], 100_000)
         config["env.learned.train_steps"] = config["env.learned.train_steps"] or budget
     problem["little_data"] = next((text for text in problem["warnings"] if text.startswith("So little data")), None)
+    fields["varied"] = [
+        key
+        for key, value in config.items()
+        if key.startswith(("hp.", "train.")) and isinstance(value, list) and {*map(type, value)} == {float}
+    ]
     return fields
 
 
@@ -130,6 +139,11 @@ class RunFolder:
         changes = self.schedule().changes
         return {**self.record.config, **(changes[-1].settings if changes else {})}
 
+    def member_settings(self, seeds: list[int]) -> dict[str, Any]:
+        """The seeds and the scalars that differ by member, for these seeds alone."""
+        settings, places = self.latest_settings(), [self.seeds.index(seed) for seed in seeds]
+        return {key: [settings[key][place] for place in places] for key in ("train.seeds", *self.record.varied)}
+
     def checkpoint_step(self, *, verify: bool = False) -> int:
         """The step that every seed has saved and scored."""
         return min(self.member(seed).checkpoint_step(verify=verify) for seed in self.seeds)
@@ -158,6 +172,11 @@ class RunFolder:
                 f"Seed {seed} of {self.folder} has no checkpoint yet. The command that began it resumes it."
             )
         steps = [saved.progress.step for saved in manifest.checkpoints]
+        if step == "best":
+            if manifest.best:
+                return manifest.best.progress.step
+            why = self.record.problem.rollouts_off or "None was kept as it trained."
+            raise UserError(f"Seed {seed} of {self.folder} has no best checkpoint, which real returns choose. {why}")
         if step is None and not (
             manifest.status == "finished" or manifest.checkpoints[-1].named or self._saved_on_request
         ):
@@ -170,6 +189,10 @@ class RunFolder:
         if step not in (None, "latest", *steps):
             raise UserError(f"Seed {seed} of {self.folder} has no checkpoint at step {step}. It has {steps}.")
         return step if isinstance(step, int) else steps[-1]
+
+    def load(self, seed: int, step: Step) -> MemberState:
+        chosen = self.chosen_step(seed, step)
+        return self.member(seed).load("best" if step == "best" else chosen)
 
     def score_at(self, metric: str, step: int) -> float | None:
         histories = [self.member(seed).history(step) for seed in self.seeds]
@@ -237,4 +260,6 @@ def _member(seed: int, manifest: Manifest, schedule: SchedulerDecisions, active:
         normalized_score=metrics.get("eval/normalized_score"),
         metrics=metrics,
         reason=reason,
+        best_step=manifest.best.progress.step if manifest.best else None,
+        best_return_mean=manifest.best.return_mean if manifest.best else None,
     )

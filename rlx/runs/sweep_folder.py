@@ -157,6 +157,10 @@ class SweepFolder:
         if choices.choices and choices != self._choice_file.read(or_spare=True):
             self._choice_file.write(choices)
 
+    def forget_choice(self) -> None:
+        """For when the runs' scores are about to change."""
+        self._choice_file.write(Choices())
+
     def runs(self, *, active: bool) -> list[tuple[RunFolder, Run]]:
         """The sweep's runs, best first; or the one run, if this folder is not a sweep's."""
         if self.exists():

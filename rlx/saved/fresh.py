@@ -11,6 +11,7 @@ import numpy as np
 from rlx.config.loading import build_config
 from rlx.core.errors import ConfigError, Untrusted, UserError
 from rlx.core.imports import code_scope
+from rlx.runs.fresh import store_fresh
 from rlx.runs.run_folder import RunFolder
 from rlx.saved.scoring import evaluate
 
@@ -71,5 +72,7 @@ class FreshEpisodes:
             return f"the returns of seed {broken[0]} were not finite."
         normalized = [member["normalized_score"] for member in members]
         returns = np.array([member["returns"] for member in members])
+        if self.as_trained:
+            store_fresh(run, returns.mean(axis=1).tolist())
         log.info(f"{run.id}: mean return {returns.mean():,.1f} on {returns.shape[1]:,} fresh episodes.")
         return Fresh(returns, None if None in normalized else statistics.fmean(normalized), result["env"])

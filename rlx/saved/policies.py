@@ -23,39 +23,40 @@ def load_policy(
     run: RunFolder, seed: int | None, step: Step = None, imports: Sequence[str] | str = ()
 ) -> TrainedPolicy:
     seed = run.default_seed() if seed is None else seed
-    step = run.chosen_step(seed, step)
+    run.chosen_step(seed, step)
     config = stored_config(run, {"imports": imports})
     stack = load_stack(run, config, [seed], torch.device("cpu"), step)
     return TrainedPolicy(stack, seed, run.record.problem.logged, run.record.problem.familiar)
 
 
 def load_stack(
-    run: RunFolder, config: Config, seeds: list[int], device: torch.device, step: int | None = None
+    run: RunFolder, config: Config, seeds: list[int], device: torch.device, step: Step = "latest"
 ) -> StackPolicy:
     if not trains_agent(config):
         raise UserError(f"{run.folder} has no policy, because its train_schedule has no agent.")
     if registry.main_form(config.model.model_name).online_mode == OnlineMode.USER_STRATEGY:
         raise UserError(f"The policy of {run.folder} is a strategy object of your own, which rlx cannot build.")
     stack = build_stack(stacked([(config, seed) for seed in seeds]), run.record.problem.units, device)
-    load_members(stack, [run.member(seed).load(step).tensors for seed in seeds], buffers=False)
+    load_members(stack, [run.load(seed, step).tensors for seed in seeds], buffers=False)
     if not stack.trained:
         raise UserError(f"{run.folder} was stopped before its phases were trained. The same command resumes it.")
     return stack
 
 
-def load_usable(run: RunFolder, config: Config) -> tuple[list[int], StackPolicy]:
-    """The seeds that have a policy, and their last checkpoints' policies."""
+def load_usable(run: RunFolder, config: Config, step: Step = "latest") -> tuple[list[int], StackPolicy]:
+    """The seeds that have a policy, and their policies."""
     seeds = run.usable_seeds()
     if not seeds:
         raise UserError(f"Every seed of {run.folder} has diverged, or has no checkpoint yet.")
-    return seeds, load_stack(run, config, seeds, choose_device(config.train.device))
+    return seeds, load_stack(run, config, seeds, choose_device(config.train.device), step)
 
 
-def member_facts(run: RunFolder, seed: int) -> dict[str, Any]:
-    """Which weights a score is of: a seed's status, and the step of its last checkpoint."""
+def member_facts(run: RunFolder, seed: int, step: Step = "latest") -> dict[str, Any]:
+    """Which weights a score is of: a seed's status, and the step of its checkpoint."""
     manifest = run.member(seed).manifest()
-    step = manifest.checkpoints[-1].progress.step if manifest.checkpoints else None
-    return {"seed": seed, "status": manifest.status, "step": step}
+    last = manifest.checkpoints[-1].progress.step if manifest.checkpoints else None
+    usable = last is not None and manifest.progress.diverged_at is None
+    return {"seed": seed, "status": manifest.status, "step": run.chosen_step(seed, step) if usable else last}
 
 
 def overridden(run: RunFolder, overrides: Mapping[str, Any], *sections: str, data_keys: Collection[str] = ()) -> Config:

@@ -15,14 +15,14 @@ from rlx.envs.making import EnvPlan, normalized_score, reference_scores
 from rlx.evaluation.policies import StackPolicy
 from rlx.evaluation.scoring import Episodes
 from rlx.runs.results import mean_and_error
-from rlx.runs.run_folder import RunFolder
+from rlx.runs.run_folder import RunFolder, Step
 from rlx.runs.stored_code import load_environment
 from rlx.saved.policies import load_usable, member_facts, overridden
 from rlx.training.data import TrainingData
 
 
-def evaluate(run: RunFolder, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Roll out each seed's last checkpoint. The overrides may change the environment and the episodes.
+def evaluate(run: RunFolder, overrides: Mapping[str, Any], step: Step = "latest") -> dict[str, Any]:
+    """Roll out each seed's checkpoint. The overrides may change the environment and the episodes.
 
     After an online run, an episode's return is its mean over the experiences and the last tasks, unless the overrides
     name an environment or a task.
@@ -50,11 +50,11 @@ def evaluate(run: RunFolder, overrides: Mapping[str, Any]) -> dict[str, Any]:
         load_environment(run, plan)
         check_bounds(plan.id, problem.units, probe(plan.make, plan.id, problem.units.spaces))
 
-    seeds, stack = load_usable(run, config)
+    seeds, stack = load_usable(run, config, step)
     data = TrainingData(config, problem, stack.device)
     by_member = zip(*(roll_out(stack, len(seeds), plan, data) for plan in plans), strict=True)
     scored = dict(zip(seeds, by_member, strict=True))
-    members = [member_facts(run, seed) | _scores(scored.get(seed, ()), reference) for seed in run.seeds]
+    members = [member_facts(run, seed, step) | _scores(scored.get(seed, ()), reference) for seed in run.seeds]
     return {"method": "env", "run_dir": run.folder.location, "env": name, "members": members}
 
 

@@ -10,6 +10,7 @@ import gc
 import importlib
 import json
 import os
+import signal
 import sys
 import tempfile
 import threading
@@ -24,6 +25,7 @@ import filelock
 from rlx.core.credentials import Address, redact
 from rlx.core.records import digest, parse
 from rlx.core.storage import Folder, open_folder
+from rlx.runs.destination import in_ray_job
 from rlx.tracking.target import Target
 
 _PAUSE_SECONDS = 10
@@ -80,12 +82,19 @@ def _without_secrets(message: str, uri: str) -> str:
 
 
 def main() -> None:
+    if in_ray_job() and hasattr(os, "fork") and os.fork():  # `ray job stop` kills every descendant of the job
+        os._exit(0)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the job gets it too, and its end is what ends this process
     gc.set_threshold(100_000)  # most of a short run's tracking is imports, which make no garbage
     reports = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever the libraries print stays out of the reports
     with contextlib.suppress(Exception):  # the first sync reports any failure
         importlib.import_module("mlflow.store.tracking.sqlalchemy_store")
-    orders = json.loads(sys.stdin.readline())
+    if not (line := sys.stdin.readline()):
+        return
+    orders = json.loads(line)
+    if in_ray_job():
+        os.chdir(Path.home())  # the job's working folder goes when the job does
     os.environ.update(orders["environment"])
     folder, target = open_folder(orders["folder"]), parse(Target, orders["target"])
     ended = threading.Event()
@@ -104,7 +113,7 @@ def main() -> None:
             active, started = orders["active"] and not ended.is_set(), time.monotonic()
             outcome = _sync(mirrors, folder, target, orders["uri"], active)
             with contextlib.suppress(BrokenPipeError):
-                print(json.dumps(outcome), file=reports, flush=True)
+                print(json.dumps({**outcome, "last": not active}), file=reports, flush=True)
             if not active:
                 return
             # A large sweep is synced less often, so that this process takes little from training.

@@ -1,210 +1,149 @@
 """Bringing MLflow up to date with a folder. Doing it twice changes nothing."""
 
-import dataclasses
 import json
-import re
 import tempfile
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
-import filelock
-from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Dataset, DatasetInput, InputTag
 
-from rlx.config.tree import with_shorthands
-from rlx.core.records import encode
-from rlx.core.storage import Folder, LocalFolder
-from rlx.runs.code import Code, read_copies, write_copies
-from rlx.runs.curves import named_curves
-from rlx.runs.results import Run, Sweep
-from rlx.runs.run_folder import FORMAT, RECORD, RunFolder
+from rlx.core.records import digest
+from rlx.core.storage import Folder
+from rlx.runs.curves import Curves, named_curves, seed_curves
+from rlx.runs.results import Member, Run, Sweep
+from rlx.runs.run_folder import RunFolder
 from rlx.runs.sweep_folder import SweepFolder
-from rlx.runs.verdict import Verdict, verdict_file
+from rlx.runs.verdict import verdict_file
+from rlx.tracking import labels
+from rlx.tracking.mlflow_store import Store, Tracked
+from rlx.tracking.policy_model import write_policy
 from rlx.tracking.target import Target
 
-_STATUS = {
-    "pending": "SCHEDULED", "running": "RUNNING", "finished": "FINISHED",
-    "stopped": "KILLED", "diverged": "FAILED", "failed": "FAILED",
-}  # fmt: skip
+_STATUS = {"finished": "FINISHED", "stopped": "KILLED", "diverged": "FAILED", "failed": "FAILED"}
+
+
+def _status(status: str, active: bool) -> str:
+    return _STATUS.get(status, "RUNNING" if active else "KILLED")
+
+
+def _has_begun(member: Member) -> bool:
+    """What has not begun is left out, since a run's start time cannot be set later."""
+    return member.status != "pending" or member.steps > 0
 
 
 class MlflowMirror:
-    """Runs are found again by the tag `rlx.uid`. After a failure, make a new mirror: it asks the store afresh."""
+    """A sweep has a nested run for each of its runs, and a run has one for each seed.
+
+    After a failure, make a new mirror: it asks the store afresh.
+    """
 
     def __init__(self, folder: Folder, target: Target, uri: str) -> None:
-        """`uri` is the target's, as MLflow connects to it."""
-        self._folder, self._sweep, self._target, self._uri = folder, SweepFolder(folder), target, uri
-        if target.database:
-            target.database.parent.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(f"{target.database}.lock"):  # two processes creating its tables would crash
-                self._connect((target.database.parent / "mlflow-artifacts").as_uri())
-        else:
-            self._connect(None)
+        self._folder, self._sweep, self._target = folder, SweepFolder(folder), target
+        self._store = Store(target, uri)
         self._failed_upload: str | None = None
-        self._ids: dict[str, str] = {}
-        self._versions: dict[str, str] = {}
-        self._last_steps: dict[str, dict[str, int]] = {}
-
-    def _connect(self, artifacts: str | None) -> None:
-        self._client = MlflowClient(self._uri)
-        found = self._client.get_experiment_by_name(self._target.experiment)
-        self._experiment = (
-            found.experiment_id if found else self._client.create_experiment(self._target.experiment, artifacts)
-        )
 
     def sync(self, *, active: bool) -> dict[str, str | None]:
         """`active` says that training goes on. If it does not, no run is left running."""
-        sweep, self._failed_upload = self._sweep, None
-        if not sweep.exists():
-            run = RunFolder(self._folder)
-            top = self._sync_run(run, run.result(active=active), None, active)
+        self._failed_upload, page = None, f"#/experiments/{self._store.experiment}/runs"
+        if self._sweep.exists():
+            top = self._sync_sweep(active)
+            page += "?searchFilter=" + quote(f"tags.rlx.sweep = '{self._sweep.record.uid}'")
         else:
-            record = sweep.record
-            top = self._find(record.uid, record.spec["name"], {"rlx.sweep_dir": self._folder.location})
-            result = sweep.result(active=active)
-            for child in result.runs:
-                self._sync_run(sweep.run(child.id), child, top, active)
-            self._sync_parent(top, result, record.spec, active)
+            run = RunFolder(self._folder)
+            top = self._sync_run(run, run.result(active=active), {}, active)
+            page += f"/{top.id}"
         return {
             "tracking_uri": self._target.uri,
-            "experiment_id": self._experiment,
-            "parent_run_id": top,
+            "experiment_id": self._store.experiment,
+            "parent_run_id": top.id,
+            "page": page,
             "error": self._failed_upload,
         }
 
-    def _find(self, uid: str, name: str, tags: dict[str, str]) -> str:
-        if uid not in self._ids:
-            if not uid.isalnum():
-                raise ValueError(f"{self._folder} has a damaged record")
-            found = self._client.search_runs([self._experiment], f"tags.`rlx.uid` = '{uid}'", max_results=1)
-            run = (
-                found[0]
-                if found
-                else self._client.create_run(self._experiment, tags={"rlx.uid": uid, **tags}, run_name=name)
-            )
-            self._ids[uid] = run.info.run_id
-            self._versions[run.info.run_id] = run.data.tags.get("rlx.synced", "")
-            self._last_steps[run.info.run_id] = dict.fromkeys(run.data.metrics, -1)
-        return self._ids[uid]
+    def _sync_sweep(self, active: bool) -> Tracked:
+        record, sweep = self._sweep.record, self._sweep.result(active=active)
+        begun = [(self._sweep.run(run.id), run) for run in sweep.runs if any(map(_has_begun, run.members))]
 
-    def _sync_run(self, folder: RunFolder, run: Run, parent: str | None, active: bool) -> str:
-        record = folder.record
-        tags = {"rlx.run_dir": run.run_dir, **({"mlflow.parentRunId": parent} if parent else {})}
-        run_id = self._find(record.uid, run.id, tags)
-        status = "KILLED" if run.status == "pending" and not active else _STATUS[run.status]
-        version = f"{status} {sum(member.steps for member in run.members)} {len(run.changes)}"
-        if self._versions[run_id] == version:
-            return run_id
+        def moments(side: int) -> list[int]:
+            return list(filter(None, (labels.times(folder, folder.seeds)[side] for folder, _ in begun)))
 
-        # MLflow's parameters cannot change, so those that may change on resuming keep their first values.
-        known = self._client.get_run(run_id).data.params
-        params = {
-            **with_shorthands(record.config),
-            **record.params,
-            "data.fingerprint": record.problem.fingerprint,
-        }
-        changes = [RunTag(f"rlx.pbt.step_{change['step']}", _text(change)) for change in run.changes]
-        self._client.log_batch(
-            run_id,
-            metrics=self._new_metrics(run_id, folder),
-            params=[Param(k, _text(v)) for k, v in params.items() if k not in known and not k.startswith("tracking.")],
-            tags=[
-                RunTag("rlx.status", run.status),
-                RunTag("data.fingerprint", record.problem.fingerprint),
-                *changes,
-                *_code_tags(record.code),
-            ],
-        )
-        if status not in ("RUNNING", "SCHEDULED") and not self._uploaded(run_id, folder):
-            version += " without its policy"  # so that the next sync tries again
-        self._conclude(run_id, status, version)
-        return run_id
+        tags: dict[str, Any] = {"rlx.sweep": record.uid, "rlx.sweep_dir": self._folder.location}
+        parent = self._store.run(record.uid, record.spec["name"], tags, lambda: min(moments(0), default=None))
+        for folder, run in begun:
+            self._sync_run(folder, run, {"rlx.sweep": record.uid, "mlflow.parentRunId": parent.id}, active)
 
-    def _uploaded(self, run_id: str, folder: RunFolder) -> bool:
-        """After one failure no other upload is tried in that sync, since each may wait for long."""
-        try:
-            if not self._failed_upload:
-                self._log_policy(run_id, folder)
-        except Exception as error:
-            self._failed_upload = f"the results are there, but a policy could not be uploaded: {error}"
-        return not self._failed_upload
-
-    def _new_metrics(self, run_id: str, folder: RunFolder) -> list[Metric]:
-        last, metrics = self._last_steps[run_id], []
-        for name, points in named_curves(folder).items():
-            key = re.sub(r"[^\w./ -]", "_", name)
-            if last.get(key) == -1:  # in the store from before
-                last[key] = max(metric.step for metric in self._client.get_metric_history(run_id, key))
-            new = [point for point in points if point.step > last.get(key, -1)]
-            metrics += [Metric(key, point.value, int(point.time * 1000), point.step) for point in new]
-            if new:
-                last[key] = new[-1].step
-        return metrics
-
-    def _log_policy(self, run_id: str, run: RunFolder) -> None:
-        """The artifact `policy` is a run folder with each seed's last checkpoint, which `load_policy` opens."""
-        with tempfile.TemporaryDirectory() as scratch:
-            copy = LocalFolder(scratch)
-            record = dataclasses.replace(run.record, config=run.latest_settings())  # without what format 1 leaked
-            copy.write(RECORD, encode(record, FORMAT))
-            if record.code:
-                write_copies(copy, record.code, read_copies(run.folder, record.code))
-            readable = [member.seed for member in run.result().members if member.steps]
-            for seed in run.seeds:
-                member = run.member(seed)
-                for saved in member.manifest().checkpoints[-1:] if seed in readable else ():
-                    for name in (saved.file, "metrics.jsonl", "manifest.json"):
-                        RunFolder(copy).member(seed).folder.write(name, member.folder.read(name) or b"")
-            if any(Path(scratch).glob("*/*.safetensors")):
-                self._client.log_artifacts(run_id, scratch, "policy")
-
-    def _sync_parent(self, run_id: str, sweep: Sweep, spec: dict[str, Any], active: bool) -> None:
-        statuses = {run.status for run in sweep.runs}
-        unfinished = not all(run.ended for run in sweep.runs)
-        status = "RUNNING" if active else "FAILED" if "failed" in statuses else "KILLED" if unfinished else "FINISHED"
+        statuses, ended = {run.status for run in sweep.runs}, all(run.ended for run in sweep.runs)
+        status = "RUNNING" if active else "FAILED" if "failed" in statuses else "FINISHED" if ended else "KILLED"
         verdict = verdict_file(self._folder).read(or_spare=True)
-        version = f"{status} {len(sweep.runs)} {sweep.best and sweep.best.id}" + (
-            f" {verdict.inputs}" if verdict else ""
-        )
-        if self._versions[run_id] == version:
-            return
-        known = self._client.get_run(run_id).data.params
-        fixed = {key: spec[key] for key in ("metric", "mode", "search", "scheduler", "seed") if key not in known}
-        tags = {"rlx.runs": len(sweep.runs), "rlx.space": spec["space"]}
-        if verdict:
-            tags.update(_verdict_tags(verdict))
-        elif sweep.best:
-            tags.update({"rlx.best_run": sweep.best.id, "rlx.best_score": sweep.best.score})
-        self._client.log_batch(
-            run_id,
-            params=[Param(key, _text(value)) for key, value in fixed.items()],
-            tags=[RunTag(key, _text(value)) for key, value in tags.items()],
-        )
-        self._conclude(run_id, status, version)
+        members = sum(len(run.members) for run in sweep.runs)
+        version = f"{status} {members} {sweep.best and (sweep.best.id, sweep.best.score)} {verdict and verdict.inputs}"
+        if parent.version != version:
+            end = None if active else max(moments(1), default=None)
+            tags |= {"rlx.runs": len(sweep.runs), "rlx.space": record.spec["space"]}
+            tags |= labels.verdict_tags(verdict) if verdict else _best_tags(sweep)
+            params = {key: record.spec[key] for key in ("metric", "mode", "search", "scheduler", "seed")}
+            params["search_seed"] = params.pop("seed")
+            self._store.log(parent, {}, params, tags)
+            self._store.conclude(parent, status, version, end)
+        return parent
 
-    def _conclude(self, run_id: str, status: str, version: str) -> None:
-        if status in ("RUNNING", "SCHEDULED"):
-            self._client.update_run(run_id, status)
-        else:
-            self._client.set_terminated(run_id, status)
-        self._client.set_tag(run_id, "rlx.synced", version)
-        self._versions[run_id] = version
+    def _sync_run(self, folder: RunFolder, run: Run, place: dict[str, str], active: bool) -> Tracked:
+        name, seeds = labels.run_name(run, in_sweep=bool(place)), folder.seeds
+        tracked = self._store.run(folder.record.uid, name, place, lambda: labels.times(folder, seeds)[0])
+        status, tags = _status(run.status, active), labels.run_tags(folder, run, name) | place
+        version = f"{status} {digest([name, len(run.changes), [(m.status, m.steps) for m in run.members]])}"
+        if tracked.version == version:
+            return tracked
+        curves = seed_curves(folder)
+        for member in filter(_has_begun, run.members):
+            self._sync_seed(folder, run, member, curves[member.seed], tags | {"mlflow.parentRunId": tracked.id}, active)
+        del tags["rlx.setting"]  # so that a group holds the seeds alone
+        tags |= {f"rlx.pbt.step_{change['step']}": change for change in run.changes}
+        tags |= {"mlflow.runName": name, "rlx.status": run.status}
+        named = named_curves(folder)
+        if tracked.seeds not in (None, labels.as_text(seeds)) and run.ended:
+            # It has gained seeds, so its means are sent again. MLflow shows the later of a step's two values.
+            tracked.last_steps |= {name: -1 for name in named if not name.startswith(("seed_", "hp/"))}
+        if tracked.seeds is None or run.ended:
+            tags["rlx.seeds"] = tracked.seeds = labels.as_text(seeds)
+        self._store.log(tracked, named, labels.parameters(folder), tags)
+        self._finish(tracked, folder, run, seeds, status, version)
+        return tracked
+
+    def _sync_seed(
+        self, folder: RunFolder, run: Run, member: Member, curves: Curves, tags: dict[str, Any], active: bool
+    ) -> None:
+        seed, status = member.seed, _status(member.status, active)
+        name, uid = f"{tags['rlx.setting']}, seed {seed}", f"{folder.record.uid}s{seed}"
+        tracked = self._store.run(uid, name, tags, lambda: labels.times(folder, [seed])[0])
+        if tracked.version != (version := f"{status} {member.steps} {len(run.changes)} {name}"):
+            own = {"mlflow.runName": name, "rlx.status": member.status, "rlx.reason": member.reason}
+            tags = tags | {key: value for key, value in own.items() if value}
+            self._store.log(tracked, curves, labels.parameters(folder, seed), tags)
+            self._finish(tracked, folder, run, [seed], status, version)
+
+    def _finish(
+        self, tracked: Tracked, folder: RunFolder, run: Run, seeds: list[int], status: str, version: str
+    ) -> None:
+        problem = folder.record.problem
+        if not tracked.has_dataset and problem.summary["transitions"]:
+            source = json.dumps({"uri": run.dataset})
+            profile = json.dumps({"num_rows": problem.summary["transitions"]})
+            dataset = Dataset(labels.dataset_name(run)[-250:], problem.fingerprint, "local", source, None, profile)
+            context = InputTag("mlflow.data.context", "training")
+            self._store.client.log_inputs(tracked.id, [DatasetInput(dataset, [context])])
+            tracked.has_dataset = True
+        if status != "RUNNING" and not self._failed_upload:  # after one failure none is tried, since each may wait long
+            try:
+                with tempfile.TemporaryDirectory() as scratch:
+                    if write_policy(folder, seeds, Path(scratch), tracked.id):
+                        self._store.client.log_artifacts(tracked.id, scratch, "policy")
+            except Exception as error:
+                self._failed_upload = f"the results are there, but a policy could not be uploaded: {error}"
+        version += " without its policy" if self._failed_upload else ""  # so that the next sync tries again
+        self._store.conclude(tracked, status, version, labels.times(folder, seeds)[1])
 
 
-def _verdict_tags(verdict: Verdict) -> dict[str, Any]:
-    best = verdict.recommended and verdict.candidate(verdict.recommended)
-    return {
-        "rlx.verdict": "likely_better" if best else "keep_baseline",
-        "rlx.recommended": best.pick.name if best else "",
-        "rlx.gain": best.gain if best else "",
-        "rlx.gain_low": best.gain_low if best else "",
-    }
-
-
-def _code_tags(code: Code | None) -> list[RunTag]:
-    tags = {"rlx.version": code.rlx_version, "mlflow.source.git.commit": code.commit} if code else {}
-    return [RunTag(name, value) for name, value in tags.items() if value]
-
-
-def _text(value: Any) -> str:
-    return (value if isinstance(value, str) else json.dumps(value))[:5000]
+def _best_tags(sweep: Sweep) -> dict[str, Any]:
+    return {"rlx.best_run": sweep.best.id, "rlx.best_score": sweep.best.score} if sweep.best else {}

@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import shlex
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,7 +33,10 @@ class WandbTarget:
 class Target:
     uri: str
     """Without its credentials, which `credentials.held` has."""
-    experiment: str
+    experiment: str | None
+    """None leaves it to MLflow's variable MLFLOW_EXPERIMENT_ID, or to the default."""
+    source: str
+    """The command or the script that made the results."""
     tensorboard: bool
     wandb: WandbTarget | None
 
@@ -51,9 +55,15 @@ def choose_target(config: Config, out: Folder) -> Target | None:
         )
     uri = settings.uri or f"{_SQLITE}{home / 'mlflow.db'}"
     trust.grant(filter(None, [settings.uri and digest(uri), wandb.project and digest([wandb.entity, wandb.project])]))
-    return Target(
-        uri, settings.experiment, settings.tensorboard, WandbTarget(wandb, str(home)) if wandb.project else None
-    )
+    in_wandb = WandbTarget(wandb, str(home)) if wandb.project else None
+    return Target(uri, settings.experiment, _source(), settings.tensorboard, in_wandb)
+
+
+def _source() -> str:
+    """Without the arguments, which may hold a password."""
+    program = Path(sys.argv[0])
+    is_rlx = program.stem == "rlx" or program.parts[-2:] == ("rlx", "__main__.py")
+    return " ".join(["rlx", *sys.argv[1:2]]) if is_rlx else program.name or "python"
 
 
 def stored_tracking(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -77,9 +87,13 @@ def stored_tracking(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict
 
 
 def with_store(config: Config) -> Config:
-    """`tracking.uri` from the environment, and absolute, so that it names one store from any folder, later too."""
-    uri = config.tracking.uri or credentials.hold(os.environ.get("MLFLOW_TRACKING_URI", ""))
-    return config.replace({"tracking.uri": _absolute(uri)}) if uri and config.tracking.enabled else config
+    """The store and the experiment from the environment. The address is made absolute, so that it names one store."""
+    settings = config.tracking
+    uri = settings.uri or credentials.hold(os.environ.get("MLFLOW_TRACKING_URI", ""))
+    experiment = settings.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or None
+    if not (settings.enabled and (uri or experiment)):
+        return config
+    return config.replace({"tracking.uri": _absolute(uri) if uri else None, "tracking.experiment": experiment})
 
 
 def _absolute(uri: str) -> str:

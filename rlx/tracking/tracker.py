@@ -26,11 +26,12 @@ class Tracker:
     def __init__(self, folder: Folder, target: Target | None, *, active: bool = True) -> None:
         """If not `active`, the caller is not training, and there is one sync."""
         self._folder, self._target, self._active = folder, target, active
-        self._warned = False
+        self._warned = self._complete = False
         self.outcome: dict[str, str | None] = {
             "tracking_uri": target.uri if target else None,
             "experiment_id": None,
             "parent_run_id": None,
+            "page": None,
             "error": None,
         }
 
@@ -56,7 +57,9 @@ class Tracker:
         assert self._process.stdout
         with self._process.stdout as reports:
             for line in reports:
-                self.outcome.update(json.loads(line))
+                report = json.loads(line)
+                self._complete = report.pop("last")
+                self.outcome.update(report)
                 if self.outcome["error"] and self._active and not self._warned:
                     self._warned = True
                     log.warning(f"Tracking is behind, and training goes on. {self.outcome['error']}")
@@ -66,10 +69,10 @@ class Tracker:
             return
         assert self._process.stdin
         self._process.stdin.close()
-        status = self._process.wait()
+        self._process.wait()
         self._listener.join()
-        if status:
-            self.outcome["error"] = f"the tracking process ended with status {status}"
+        if not self._complete:
+            self.outcome["error"] = "the tracking process ended early"
 
 
 def _connection(address: credentials.Address) -> tuple[str, dict[str, str]]:
@@ -92,6 +95,7 @@ def sync_folder(home: SweepFolder, keys: Mapping[str, Any]) -> tuple[int, dict[s
         raise UserError(f"The job in {home.folder} is still running, or has no run yet. It syncs by itself as it goes.")
     stored = stored_tracking(runs[0][0].record.config, dict(dotted(keys)))
     target = choose_target(build_config(keys, base=stored), home.folder)
+    target = target and dataclasses.replace(target, source="rlx")  # what trained it is not known here
     with Tracker(home.folder, target, active=False) as tracker:
         pass
     return len(runs), tracker.outcome

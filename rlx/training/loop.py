@@ -15,6 +15,8 @@ from rlx.config.tree import TrainSettings
 from rlx.core.errors import RlxError
 from rlx.core.interrupts import Abandoned, abandonable
 from rlx.core.members import Members
+from rlx.data.batches.buffer import is_buffered
+from rlx.evaluation.policies import ONLINE
 from rlx.evaluation.scoring import Episodes
 from rlx.runs.checkpoints import MemberState, Progress, Row, Status
 
@@ -64,6 +66,10 @@ class Loop(ABC):
 
     @abstractmethod
     def _load(self, tensors: Sequence[dict[str, Tensor]]) -> None: ...
+
+    def agent_tensors(self, member: int) -> dict[str, Tensor]:
+        """A member's state, without what only resuming needs."""
+        return {key: v for key, v in self._tensors(member).items() if not (is_buffered(key) or key.startswith(ONLINE))}
 
     @property
     def at_end(self) -> bool:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import time
 
-from rlx.runs.checkpoints import MemberFolder, MemberState
+from rlx.runs.checkpoints import RETURN, MemberFolder, MemberState
 from rlx.training.loop import Loop
 
 _PROGRESS_SECONDS = 5
@@ -22,6 +22,8 @@ class Recorder:
         self._members = members
         self._ahead: dict[int, float] = {}
         """For each member that is further on than the loop, its step; or infinity if it is finished."""
+        self._weighed: dict[int, int] = {}
+        """For each member, the last step at which its return was compared with its best."""
         self._written = 0.0
         self.saved_step = 0
 
@@ -49,6 +51,7 @@ class Recorder:
         self.saved_step = loop.step
 
     def after_updates(self, loop: Loop) -> None:
+        self._keep_best(loop)
         next_to_join = min(self._ahead.values(), default=math.inf)
         if loop.step == next_to_join or (loop.finished and next_to_join < math.inf):
             self.save(loop)
@@ -58,6 +61,14 @@ class Recorder:
             self.save(loop)
         elif time.monotonic() - self._written > _PROGRESS_SECONDS:
             self._write_progress(loop)
+
+    def _keep_best(self, loop: Loop) -> None:
+        for index, member in self._writable():
+            score = loop.row(index).get(RETURN)
+            if score is not None and loop.diverged_at[index] is None and self._weighed.get(index) != loop.step:
+                self._weighed[index] = loop.step
+                if all(row.get(RETURN) is None or row[RETURN] < score for row in loop.histories[index][:-1]):
+                    member.write_best(loop.progress(index), score, loop.agent_tensors(index))
 
     def _writable(self) -> list[tuple[int, MemberFolder]]:
         return [(index, member) for index, member in enumerate(self._members) if index not in self._ahead]

@@ -1,5 +1,6 @@
 """Beginning a sweep in its folder or taking it up again, and cutting its runs into stacks."""
 
+import contextlib
 import dataclasses
 import json
 import uuid
@@ -9,7 +10,7 @@ from typing import Any
 from rlx.config.files import parsed
 from rlx.config.identity import differences, is_incidental, stack_key
 from rlx.config.sweep import SweepSpec
-from rlx.core.errors import ConfigError
+from rlx.core.errors import ConfigError, UserError
 from rlx.core.records import digest
 from rlx.runs.destination import slug
 from rlx.runs.opening import changed_settings, check_run, open_run
@@ -51,6 +52,8 @@ def _params_of(sweep: SweepFolder, planner: Planner, proposal: Proposal) -> dict
 
 def open_sweep(sweep: SweepFolder, spec: SweepSpec, runs: list[PlannedRun]) -> None:
     record = check_resume(sweep, spec, runs) or SweepRecord(uid=uuid.uuid4().hex, spec=_stored(spec))
+    if _gaining_seeds(sweep, runs):
+        sweep.forget_choice()
     for run in runs:
         open_run(sweep.run(run.id), run.config, run.problem, run.params, named_for_settings=True)
     by_id = {run.id: run for run in runs}
@@ -58,6 +61,17 @@ def open_sweep(sweep: SweepFolder, spec: SweepSpec, runs: list[PlannedRun]) -> N
     kept = tuple(filter(None, (tuple(member for member in stack if member[0] in by_id) for stack in record.stacks)))
     stacks = _stacks(sweep, kept, [by_id[run_id] for run_id in ids], spec.members_per_trial)
     sweep.write(dataclasses.replace(record, spec=_stored(spec), runs=ids, stacks=stacks))
+
+
+def _gaining_seeds(sweep: SweepFolder, runs: list[PlannedRun]) -> list[PlannedRun]:
+    """The runs that have trained with fewer seeds than they now have."""
+
+    def gains(run: PlannedRun, folder: RunFolder) -> bool:
+        with contextlib.suppress(UserError):  # it is new, or damaged
+            return set(folder.seeds) < set(run.config.train.seeds) and folder.has_checkpoints()
+        return False
+
+    return [run for run in runs if gains(run, sweep.run(run.id))]
 
 
 def _stored(spec: SweepSpec) -> dict[str, Any]:
@@ -76,7 +90,7 @@ def _decisive(spec: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_resume(sweep: SweepFolder, spec: SweepSpec, runs: list[PlannedRun]) -> SweepRecord | None:
-    """The record that the sweep goes on from. It may gain runs, but not change any, or lose one with weights."""
+    """The record that the sweep goes on from. It may gain runs and seeds, but not change or lose any with weights."""
     if RunFolder(sweep.folder).record_file.exists():
         raise ConfigError(f"{sweep.folder} holds a single run. Choose another --out.")
     record, ids = sweep.record_file.read(or_spare=True), {run.id for run in runs}
@@ -87,10 +101,15 @@ def check_resume(sweep: SweepFolder, spec: SweepSpec, runs: list[PlannedRun]) ->
     if lost and not changes:
         nearest = min((changed_settings(sweep.run(lost[0]).record, run.config, run.problem) for run in runs), key=len)
         changes = [f"its run {lost[0]} is no longer in it: {'; '.join(nearest)}"]
+    if spec.scheduler and not changes and _gaining_seeds(sweep, runs):
+        raise ConfigError(
+            f"{sweep.folder} cannot gain seeds, since its scheduler made its choices with the earlier ones. "
+            "Train the settings that it chose in a sweep with no scheduler, under another --out."
+        )
     if changes:
         raise ConfigError(
             f"{sweep.folder} holds a sweep with other settings: {'; '.join(changes)}. "
-            "A sweep may gain samples or grid values; for any other change, choose another --out."
+            "A sweep may gain seeds, samples or grid values; for any other change, choose another --out."
         )
     for run in runs:
         check_run(sweep.run(run.id), run.config, run.problem, remedy="Choose another --out.", named_for_settings=True)

@@ -6,12 +6,11 @@ import functools
 import importlib.util
 import itertools
 import logging
-from collections import Counter
-from collections.abc import Collection
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from rlx.config.identity import per_member_keys, short_name, stack_key
+from rlx.config.identity import per_member_keys, short_name, stack_key, with_seeds
 from rlx.config.idle import idle_warning, without_idle
 from rlx.config.loading import applies_to, build_config
 from rlx.config.space import draw_settings, grid_points, place_of
@@ -90,7 +89,7 @@ class Planner:
         self._check_space(settings)
         every: dict[str, PlannedRun] = {}
         planned = [self.run(setting) for setting in settings]
-        stored_ids = _stored_ids(sweep, {run.config.model.model_name for run in planned}) if sweep else {}
+        stored_ids = _stored_ids(sweep, planned) if sweep else {}
         for run in (dataclasses.replace(run, id=stored_ids.get(run.id, run.id)) for run in planned):
             every.setdefault(run.id, run)
         for warning in dict.fromkeys(filter(None, (idle_warning(run.config) for run in every.values()))):
@@ -188,14 +187,23 @@ def _run_id(config: Config, problem: Problem) -> str:
     return f"{config.model.model_name}-{short_name(config, problem.fingerprint)}"
 
 
-def _stored_ids(sweep: SweepFolder, algorithms: Collection[str]) -> dict[str, str]:
-    """Each stored run's id, by the id that it would get today. The two differ once a default has changed."""
-    found = {}
+def _stored_ids(sweep: SweepFolder, planned: list[PlannedRun]) -> dict[str, str]:
+    """The id that each planned run is stored under. It differs once seeds were added, or a default has changed."""
+    algorithms, stored = {run.config.model.model_name for run in planned}, defaultdict[tuple[int, ...], dict](dict)
     for run_id in sweep.recorded_runs():
         with contextlib.suppress(UserError):  # a damaged run is trained again under today's id
             record = sweep.run(run_id).record
             if record.config["model.model_name"] in algorithms:
-                found[_run_id(build_config(base=record.config), record.problem)] = run_id
+                config = build_config(base=record.config)
+                stored[config.train.seeds][_run_id(config, record.problem)] = run_id
+    found: dict[str, str] = {}
+    # A run that is stored with its very seeds comes first, since a space may vary them.
+    for exact, run, (seeds, ids) in itertools.product((True, False), planned, stored.items()):
+        own = run.config.train.seeds
+        if run.id in found or (seeds == own) != exact or not {*seeds} <= {*own}:
+            continue
+        if run_id := ids.pop(run.id if exact else _run_id(with_seeds(run.config, seeds), run.problem), None):
+            found[run.id] = run_id
     return found
 
 

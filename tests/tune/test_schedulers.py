@@ -130,7 +130,7 @@ def test_under_pbt_the_optimiser_uses_the_changed_rate_and_mlflow_records_it(con
     done = shell("sweep", write_sweep("s.yaml", {**config, "tracking.enabled": True}, **rest), "--json")
     assert done.status == 0, done.err
     runs, client = {run["id"]: run for run in done.json["runs"]}, MlflowClient(done.json["mlflow"]["tracking_uri"])
-    tracked = {run.info.run_name: run.info.run_id for run in children(client, done.json["mlflow"])}
+    tracked = {run.data.tags["rlx.run"]: run.info.run_id for run in children(client, done.json["mlflow"])}
     changed = [run for run in runs.values() if run["changes"]]
     assert len(changed) == 2
     for run in changed:

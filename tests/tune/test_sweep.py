@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,6 @@ import pytest
 import rlx
 from benchmarks.harness import ROOT
 from benchmarks.harness.commands import cli, refused, shell
-from benchmarks.harness.processes import free_port, service, wait_for
 from benchmarks.harness.runs import weights
 from benchmarks.harness.samples import SMALL, write_sweep
 from benchmarks.harness.tracked import children
@@ -105,7 +103,7 @@ def test_a_sweep_ranks_tracks_resumes_and_grows(base, pendulum):
     assert set(scores) < set(table.score)
 
     client = MlflowClient(first["mlflow"]["tracking_uri"])
-    tracked = {run.info.run_name: run for run in children(client, first["mlflow"])}
+    tracked = {run.data.tags["rlx.run"]: run for run in children(client, first["mlflow"])}
     assert set(tracked) == set(table.run)
     assert {run.info.status for run in client.search_runs([first["mlflow"]["experiment_id"]])} == {"FINISHED"}
     best = tracked[first["best"]["id"]]
@@ -141,26 +139,6 @@ def test_trials_hold_the_rllib_algorithms_and_a_failed_one_costs_only_itself(bas
     for note in notes:
         assert note["registered"]
         assert Path(note["members"][0]).parent.name.startswith(note["name"].removeprefix("rlx."))
-
-
-@pytest.mark.slow
-def test_the_quickstart_sweep_as_a_ray_job(tmp_path):
-    assert cli("collect", "Pendulum-v1", "--episodes=5", "--out", "data").status == 0
-    Path("project").mkdir()
-    Path("project/quickstart.yaml").write_text((ROOT / "tune_configs/quickstart.yaml").read_text())
-    subprocess.run(["ray", "get-auth-token", "--generate"], check=True, capture_output=True)
-    port = free_port()
-    head = ["ray", "start", "--head", "--block", "--num-cpus=2", f"--port={free_port()}", f"--dashboard-port={port}"]
-    env = {**os.environ, "RAY_ADDRESS": f"http://127.0.0.1:{port}"}
-    settings = [f"--data.path={tmp_path}/data", "--train.total_train_steps=50", "--eval.n_eval_episodes=1"]
-    with service([*head, "--object-store-memory=200000000", f"--temp-dir={Path.home()}/job"], port):
-        wait_for(lambda: subprocess.run(["ray", "job", "list"], env=env, capture_output=True).returncode == 0)
-        submit = [ROOT / "cluster/submit.sh", "quickstart.yaml", tmp_path / "the results", *settings]
-        done = subprocess.run(submit, cwd="project", env=env, capture_output=True, text=True, timeout=900)
-    assert done.returncode == 0, done.stdout + done.stderr
-    table = rlx.load_results("the results")
-    assert (len(table), set(table.algorithm), set(table.status)) == (12, {"bc", "iql", "td3_bc"}, {"finished"})
-    assert Path("the results/mlflow.db").exists()
 
 
 @pytest.mark.slow
