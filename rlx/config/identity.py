@@ -1,5 +1,6 @@
 """Which settings decide a run's result, and which members can share a stack."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ _INCIDENTAL = (
 preset's values for its name."""
 
 
+@functools.cache
 def is_incidental(key: str) -> bool:
     return key in _INCIDENTAL or key.startswith(("tracking.", "train.wandb."))
 
@@ -28,9 +30,14 @@ def identity(config: Config, fingerprint: str) -> dict[str, Any]:
 
 def short_name(config: Config, fingerprint: str) -> str:
     """Names a result. Defaults are left out, so the name stays the same when a later rlx adds a key."""
-    defaults = identity(assemble(type(config.hp), {}), "")
-    chosen = {key: value for key, value in identity(config, fingerprint).items() if value != defaults.get(key)}
+    usual = _default_identity(type(config.hp))  # type: ignore[arg-type]
+    chosen = {key: value for key, value in identity(config, fingerprint).items() if value != usual.get(key)}
     return digest([config.model.model_name, chosen])[:8]
+
+
+@functools.cache
+def _default_identity(params: type) -> Mapping[str, Any]:
+    return identity(assemble(params, {}), "")
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
@@ -46,8 +53,13 @@ def _shown(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
-def per_member_keys(config: Config) -> list[str]:
-    return [key for key, hint in schema(type(config.hp)).items() if is_per_member(hint)]
+def per_member_keys(config: Config) -> tuple[str, ...]:
+    return _per_member_keys(type(config.hp))  # type: ignore[arg-type]
+
+
+@functools.cache
+def _per_member_keys(params: type) -> tuple[str, ...]:
+    return tuple(key for key, hint in schema(params).items() if is_per_member(hint))
 
 
 def varied_keys(config: Config) -> tuple[str, ...]:

@@ -1,13 +1,13 @@
 """Which of a config's settings can have no effect on its run."""
 
 import dataclasses
-from collections.abc import Iterator
-from typing import get_args
+from collections.abc import Iterator, Mapping
+from typing import Any, get_args
 
 from rlx.algorithms import registry
 from rlx.algorithms.base import OnlineMode
 from rlx.config.schedule import DYNAMICS, dynamics_type, phases_of
-from rlx.config.tree import Config, assemble
+from rlx.config.tree import Config, defaults
 from rlx.dynamics.settings import EnsembleSettings
 from rlx.evaluation.settings import Method
 
@@ -32,17 +32,17 @@ def idle_keys(config: Config) -> list[str]:
 
     A key that might matter is never listed. `config` is the one that is trained, with any estimate that a sweep adds.
     """
-    idle, defaults = tuple(f"{name}." for name in _idle_parts(config)), assemble(type(config.hp), {}).flat()
-    return [key for key, value in config.flat().items() if value != defaults[key] and f"{key}.".startswith(idle)]
+    idle, usual = tuple(f"{name}." for name in _idle_parts(config)), _defaults(config)
+    return [key for key, value in config.flat().items() if value != usual[key] and f"{key}.".startswith(idle)]
 
 
 def shown_keys(config: Config) -> tuple[str, ...]:
     """The keys that describe a run to people: those that apply to it, and are central or were set."""
-    idle, defaults = tuple(f"{name}." for name in _idle_parts(config)), assemble(type(config.hp), {}).flat()
+    idle, usual = tuple(f"{name}." for name in _idle_parts(config)), _defaults(config)
     return tuple(
         key
         for key, value in config.flat().items()
-        if (key.startswith(_CENTRAL) or value != defaults[key]) and not f"{key}.".startswith(idle)
+        if (key.startswith(_CENTRAL) or value != usual[key]) and not f"{key}.".startswith(idle)
     )
 
 
@@ -53,8 +53,12 @@ def idle_warning(config: Config) -> str | None:
 
 def without_idle(config: Config) -> Config:
     """The config with each idle key at its default, so that two runs that would come out the same compare equal."""
-    defaults = assemble(type(config.hp), {}).flat()
-    return config.replace({key: defaults[key] for key in idle_keys(config)})
+    usual = _defaults(config)
+    return config.replace({key: usual[key] for key in idle_keys(config)})
+
+
+def _defaults(config: Config) -> Mapping[str, Any]:
+    return defaults(type(config.hp))  # type: ignore[arg-type]
 
 
 def _idle_parts(config: Config) -> Iterator[str]:

@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import operator
 import typing
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -127,13 +129,38 @@ class Config:
 
     def flat(self) -> dict[str, Any]:
         """Every setting, by dotted key."""
-        return {key: functools.reduce(getattr, key.split("."), self) for key in schema(type(self.hp))}
+        return dict(self._flat)
+
+    @functools.cached_property
+    def _flat(self) -> dict[str, Any]:
+        keys = schema(type(self.hp))
+        return dict(zip(keys, _getter(type(self.hp))(self), strict=True))
 
     def replace(self, changes: dict[str, Any]) -> "Config":
         """A copy with some dotted keys changed. The values are not checked."""
         if unknown := changes.keys() - schema(type(self.hp)):
             raise KeyError(f"The config has no key {min(unknown)}.")
-        return assemble(type(self.hp), {**self.flat(), **changes})
+        return _replaced(self, changes)
+
+
+def _replaced(section: Any, changes: dict[str, Any]) -> Any:
+    direct, nested = {}, defaultdict[str, dict[str, Any]](dict)
+    for key, value in changes.items():
+        name, _, rest = key.partition(".")
+        (nested[name] if rest else direct)[rest or name] = value
+    inner = {name: _replaced(getattr(section, name), keys) for name, keys in nested.items()}
+    return dataclasses.replace(section, **direct, **inner)
+
+
+@functools.cache
+def _getter(params: type) -> Callable[[Config], tuple[Any, ...]]:
+    return operator.attrgetter(*schema(params))
+
+
+@functools.cache
+def defaults(params: type) -> Mapping[str, Any]:
+    """Every key's default, for an algorithm with these hyperparameters."""
+    return assemble(params, {}).flat()
 
 
 SHORTHANDS = ("hidden_sizes", "learning_rate")
@@ -150,14 +177,12 @@ def with_shorthands(flat: dict[str, Any]) -> dict[str, Any]:
     return {**flat, **{f"hp.{name}": v[0] for name, v in values.items() if v and v.count(v[0]) == len(v)}}
 
 
-def _is_section(hint: Any) -> bool:
-    return dataclasses.is_dataclass(hint)
-
-
-def _fields(section: type, params: type, prefix: str) -> Iterator[tuple[str, str, Any]]:
-    hints = typing.get_type_hints(section, include_extras=True)
-    for item in dataclasses.fields(section):
-        yield item.name, prefix + item.name, params if prefix + item.name == "hp" else hints[item.name]
+@functools.cache
+def _fields(section: type, params: type, prefix: str) -> list[tuple[str, str, Any, bool]]:
+    """Each field's name, its dotted key, its type, and whether that is a section."""
+    hints = typing.get_type_hints(section, include_extras=True) | ({"hp": params} if section is Config else {})
+    names = [item.name for item in dataclasses.fields(section)]
+    return [(name, prefix + name, hints[name], dataclasses.is_dataclass(hints[name])) for name in names]
 
 
 def schema(params: Any) -> dict[str, Any]:
@@ -168,16 +193,16 @@ def schema(params: Any) -> dict[str, Any]:
 @functools.cache
 def _schema(params: type, section: type, prefix: str) -> dict[str, Any]:
     found = {}
-    for _, key, hint in _fields(section, params, prefix):
-        found.update(_schema(params, hint, f"{key}.") if _is_section(hint) else {key: hint})
+    for _, key, hint, is_section in _fields(section, params, prefix):
+        found.update(_schema(params, hint, f"{key}.") if is_section else {key: hint})
     return found
 
 
 def assemble(params: type, values: dict[str, Any], section: type = Config, prefix: str = "") -> Any:
     """The tree, from checked values by dotted key. Missing keys take their defaults."""
     arguments = {}
-    for name, key, hint in _fields(section, params, prefix):
-        if _is_section(hint):
+    for name, key, hint, is_section in _fields(section, params, prefix):
+        if is_section:
             arguments[name] = assemble(params, values, hint, f"{key}.")
         elif key in values:
             arguments[name] = values[key]

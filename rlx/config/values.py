@@ -1,5 +1,6 @@
 """Checking one value against its key's type and range."""
 
+import functools
 import itertools
 import math
 import os
@@ -57,6 +58,7 @@ def _cut(text: str) -> str:
     return text if len(text) <= 200 else f"{text[:200]}..."
 
 
+@functools.cache
 def is_per_member(hint: Any) -> bool:
     return set(_options(hint)) == set(typing.get_args(PerMember))
 
