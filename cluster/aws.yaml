@@ -27,7 +27,7 @@ available_node_types:
     resources: {CPU: 0}  # it runs the driver, and no trials
     node_config:
       InstanceType: m6i.xlarge
-      ImageId: &image ami-YOUR_IMAGE  # Ubuntu 24.04 with NVIDIA's driver
+      ImageId: &image ami-YOUR_IMAGE  # Ubuntu 24.04 with NVIDIA's driver 580 or later, which the pinned torch needs
       IamInstanceProfile: {Name: YOUR_HEAD_PROFILE}
       # Without a group of your own, Ray makes one that opens SSH to every address.
       SecurityGroupIds: [sg-YOUR_GROUP]

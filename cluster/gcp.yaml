@@ -3,11 +3,10 @@
 #
 #   ray up cluster/gcp.yaml
 #   ray dashboard cluster/gcp.yaml      # an SSH tunnel; leave it open
-#   cluster/submit.sh tune_configs/seeds.yaml /mnt/shared/runs/seeds \
-#       --data.path=/mnt/shared/data/pendulum --resources.gpu=0.25
+#   cluster/submit.sh tune_configs/seeds.yaml gs://YOUR_BUCKET/runs/seeds \
+#       --data.path=gs://YOUR_BUCKET/data/pendulum --resources.gpu=0.25
 #
-# rlx does not read gs://, so every node mounts an NFS share, such as Filestore, at /mnt/shared.
-# docs/cluster.md lists the firewall rules of the network.
+# docs/cluster.md lists the firewall rules of the network, and the rights of the workers' service account.
 cluster_name: rlx
 auth_mode: token
 max_workers: 8
@@ -35,7 +34,7 @@ available_node_types:
           type: PERSISTENT
           initializeParams:
             diskSizeGb: 150
-            # Ubuntu 24.04 with NVIDIA's driver
+            # Ubuntu 24.04 with NVIDIA's driver 580 or later, which the pinned torch needs
             sourceImage: projects/YOUR_IMAGE_PROJECT/global/images/family/YOUR_IMAGE_FAMILY
       # Without a subnet of your own, Ray takes the region's first, whatever its firewall lets in.
       networkInterfaces: &network
@@ -50,6 +49,10 @@ available_node_types:
       scheduling: {provisioningModel: SPOT, instanceTerminationAction: DELETE, onHostMaintenance: TERMINATE}
       disks: *disks
       networkInterfaces: *network
+      # Workers write checkpoints to the bucket themselves. `ray up` makes an account for the head alone.
+      serviceAccounts:
+        - email: YOUR_WORKER_ACCOUNT@YOUR_PROJECT.iam.gserviceaccount.com
+          scopes: [https://www.googleapis.com/auth/cloud-platform]
 
 # The clone is copied to every node, and installed by path. The name `rlx` on PyPI is another project's.
 file_mounts:
@@ -63,22 +66,16 @@ file_mounts:
 rsync_exclude: ["**/__pycache__"]
 
 setup_commands:
-  - sudo apt-get -o DPkg::Lock::Timeout=600 update && sudo apt-get -o DPkg::Lock::Timeout=600 install -y python3-venv nfs-common
-  - sudo mkdir -p /mnt/shared
-  # The user ubuntu must be able to write to the share.
-  - mountpoint -q /mnt/shared || sudo mount -t nfs -o hard YOUR_NFS_ADDRESS:/YOUR_SHARE /mnt/shared
+  - sudo apt-get -o DPkg::Lock::Timeout=600 update && sudo apt-get -o DPkg::Lock::Timeout=600 install -y python3-venv
   - python3 -m venv ~/rlx-venv
-  - ~/rlx-venv/bin/pip install --quiet --constraint ~/rlx/constraints.txt "$HOME/rlx[optuna]"
+  - ~/rlx-venv/bin/pip install --quiet --constraint ~/rlx/constraints.txt "$HOME/rlx[gcs,optuna]"
 head_setup_commands:
   - ~/rlx-venv/bin/pip install --quiet --constraint ~/rlx/constraints.txt google-api-python-client
 worker_setup_commands: []
 
 head_start_ray_commands:
   - >-
-    MINARI_DATASETS_PATH=/mnt/shared/minari
     bash ~/rlx/cluster/node.sh run ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=$HOME/ray_bootstrap_config.yaml
 worker_start_ray_commands:
-  - >-
-    MINARI_DATASETS_PATH=/mnt/shared/minari
-    bash ~/rlx/cluster/node.sh run ray start --address=$RAY_HEAD_IP:6379
+  - bash ~/rlx/cluster/node.sh run ray start --address=$RAY_HEAD_IP:6379

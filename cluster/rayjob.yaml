@@ -5,12 +5,17 @@
 #   kubectl logs -f job/rlx-sweep
 #
 # YOUR_CLAIM is a ReadWriteMany volume that user 1000 can write to, with Minari's datasets in its folder minari/.
+# YOUR_MLFLOW_SERVER keeps the tracking, since a store on the head pod would be deleted with it. Without a server, put
+# --tracking.enabled=false in its place, and run `rlx sync` on the results afterwards.
+# GPU nodes need NVIDIA's driver 580 or later, for the pinned torch. On GKE, ask for gpu-driver-version=latest.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
   name: rlx-sweep
 spec:
-  entrypoint: rlx sweep /opt/rlx/tune_configs/minari_mujoco.yaml --out /mnt/shared/runs/minari_mujoco --resources.gpu=0.25
+  entrypoint: >-
+    rlx sweep /opt/rlx/tune_configs/minari_mujoco.yaml --out /mnt/shared/runs/minari_mujoco --resources.gpu=0.25
+    --tracking.uri=http://YOUR_MLFLOW_SERVER:5000
   runtimeEnvYAML: |
     env_vars:
       MINARI_DATASETS_PATH: /mnt/shared/minari

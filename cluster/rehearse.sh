@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Tries local.yaml on this machine alone: `ray up` with the head on 127.0.0.1, then a tiny sweep through submit.sh.
+# Tries local.yaml on this machine alone: `ray up` with a head on 127.0.0.1 and a worker on 127.0.0.2, then a sweep.
 #
 #   cluster/rehearse.sh OUT
 #
@@ -41,7 +41,7 @@ ip link set lo up
 hostname localhost
 mount -t tmpfs -o mode=755 scratch /run
 mount -t tmpfs scratch /var/log # sshd records logins there
-mkdir -p /run/sshd /run/{you,head}/tmp /run/project
+mkdir -p /run/sshd /run/{you,head,worker}/tmp /run/project
 printf '%s\n' 'rlx:*:0:0::/run/head:/bin/bash' 'sshd:*:65534:65534::/run/sshd:/bin/false' > /run/passwd
 mount --bind /run/passwd /etc/passwd
 
@@ -51,15 +51,16 @@ export TMPDIR=$HOME/tmp RAY_TMPDIR=$HOME/tmp
 export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
 export RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 # makes 127.0.0.1 the node's address
 export MLFLOW_DISABLE_TELEMETRY=true MLFLOW_MODEL_CATALOG_URI=
+export AUTOSCALER_UPDATE_INTERVAL_S=1
 END
 cp /run/environment /run/head/.bashrc
+grep -v OSX_CLUSTER /run/environment > /run/worker/.bashrc # with that switch, Ray refuses to join a cluster
 export HOME=/run/you
 source /run/environment
 
 ssh-keygen -q -t ed25519 -N '' -f /run/host_key
 ssh-keygen -q -t ed25519 -N '' -f /run/you/key
 cat > /run/sshd_config << 'END'
-ListenAddress 127.0.0.1
 HostKey /run/host_key
 AuthorizedKeysFile /run/you/key.pub
 AuthenticationMethods publickey
@@ -67,28 +68,43 @@ PermitRootLogin prohibit-password
 UsePAM no
 PidFile none
 END
-"$(command -v sshd)" -D -e -f /run/sshd_config 2> "$out/sshd.log" &
-sshd=$!
-stop_head() { HOME=/run/head bash "$root/cluster/node.sh" stop; }
+sshd=("$(command -v sshd)" -D -e -f /run/sshd_config)
+"${sshd[@]}" -o ListenAddress=127.0.0.1 2> "$out/sshd-head.log" &
+servers=($!)
+# The worker finds a home of its own at the same path, as on another machine.
+unshare --mount bash -c 'mount --bind /run/worker /run/head && exec "$@"' worker \
+  "${sshd[@]}" -o ListenAddress=127.0.0.2 2> "$out/sshd-worker.log" &
+servers+=($!)
+stop_nodes() {
+  HOME=/run/worker bash "$root/cluster/node.sh" stop &
+  HOME=/run/head bash "$root/cluster/node.sh" stop
+  wait $!
+}
+keep_logs() { cp /run/head/tmp/ray/session_latest/logs/monitor.* "$out" 2> /dev/null || true; }
 # Ray keeps its SSH control socket in /tmp, named after the user and the cluster, so each rehearsal has its own name.
 name=rehearsal-$RANDOM$RANDOM
 digest() { printf %s "$1" | sha256sum | cut -c -10; }
-trap 'stop_head; kill $sshd; rm -rf "/tmp/ray_ssh_$(digest rlx)/$(digest $name)"' EXIT
+trap 'keep_logs; stop_nodes; kill "${servers[@]}" 2> /dev/null || true; rm -rf "/tmp/ray_ssh_$(digest rlx)/$(digest $name)"' EXIT
 
 rlx collect Pendulum-v1 --episodes 3 --out "$out/pendulum" &
 collecting=$!
 
-# There is no network to install from, so the head borrows this environment. The rest is local.yaml's own.
+# There is no network to install from, so the nodes borrow this environment. The rest is local.yaml's own.
 "$prefix/bin/python" - "$root/cluster/local.yaml" "$out/cluster.yaml" "$prefix" "$name" << 'END'
 import shlex, sys, yaml
 
 source, target, prefix, name = sys.argv[1:]
 config = yaml.safe_load(open(source))
 config["cluster_name"] = name
-config["provider"].update(head_ip="127.0.0.1", worker_ips=[])
+config["provider"].update(head_ip="127.0.0.1", worker_ips=["127.0.0.2"])
 config["auth"].update(ssh_user="rlx", ssh_private_key="/run/you/key")
-config["setup_commands"] = [f"ln -s {shlex.quote(prefix)} ~/rlx-venv"]
-config["head_start_ray_commands"][-1] += " --num-cpus=1 --object-store-memory=200000000"
+config["setup_commands"] = [f"ln -sfn {shlex.quote(prefix)} ~/rlx-venv"]
+# The head offers no CPU, so a trial can run only on the worker. The two share one machine's ports.
+config["head_start_ray_commands"][-1] += " --num-cpus=0 --object-store-memory=200000000"
+config["worker_start_ray_commands"][-1] += (
+    " --num-cpus=1 --object-store-memory=200000000 --node-ip-address=127.0.0.2"
+    " --dashboard-agent-listen-port=0 --min-worker-port=20000 --max-worker-port=20999"
+)
 with open(target, "w") as file:
     yaml.safe_dump(config, file, sort_keys=False)
 END
@@ -112,11 +128,14 @@ END
 
 step "ray job submit"
 cp "$root/tune_configs/seeds.yaml" /run/project
-(cd /run/project && "$root/cluster/submit.sh" seeds.yaml "$out/results" --data.path="$out/pendulum" \
-  --train.seeds=[0,1] --train.total_train_steps=50 --eval.n_eval_episodes=1)
+(cd /run/project && timeout 300 "$root/cluster/submit.sh" seeds.yaml "$out/results" --data.path="$out/pendulum" \
+  --train.seeds=[0,1] --train.total_train_steps=50 --eval.n_eval_episodes=1) ||
+  fail "The sweep did not finish. The autoscaler's logs are $out/monitor.*."
+compgen -G "/run/worker/.cache/rlx/*/tables/*" > /dev/null || fail "The worker never read the dataset."
+echo "The trial ran on the worker."
 
-step "stopping the head"
-stop_head
+step "stopping the nodes"
+stop_nodes
 if (exec 3<> /dev/tcp/127.0.0.1/6379) 2> /dev/null; then
   fail "The head is still running."
 fi

@@ -3,8 +3,8 @@
 #
 #   cluster/submit.sh [--print] SWEEP_FILE OUT [--KEY=VALUE ...]
 #
-# The current folder is uploaded, less what .gitignore names, so SWEEP_FILE is relative to it.
-# OUT must outlive the job: an absolute path that every node shares, or an s3:// URL.
+# The current folder is uploaded, less what .gitignore names, so SWEEP_FILE is relative to it. It may hold 100 MiB.
+# OUT must outlive the job: an absolute path that every node shares, or an s3:// or gs:// URL.
 # RAY_ADDRESS is the cluster's dashboard (default http://127.0.0.1:8265). Ray reads its token from
 # RAY_AUTH_TOKEN, RAY_AUTH_TOKEN_PATH or ~/.ray/auth_token. --print shows the command, and does not run it.
 set -euo pipefail
@@ -19,8 +19,8 @@ if [ $# -lt 2 ]; then
 fi
 sweep=$1 out=$2
 shift 2
-if [[ $out != /* && $out != s3://* ]]; then
-  echo "error: OUT must be an absolute path or an s3:// URL, not $out. A job's own folder is temporary." >&2
+if [[ $out != /* && $out != s3://* && $out != gs://* ]]; then
+  echo "error: OUT must be an absolute path, or an s3:// or gs:// URL, not $out. A job's own folder is temporary." >&2
   exit 2
 fi
 
@@ -44,5 +44,10 @@ if $print; then
   printf '%q ' "${command[@]}"
   echo
 else
+  # Ray may be installed apart from the PATH's Python, as pipx does it.
+  ray=$(command -v ray) || { echo "error: ray is not on the PATH. Activate rlx's environment." >&2 && exit 2; }
+  python=$(dirname "$(readlink -f "$ray")")/python
+  [ -x "$python" ] || python=python3
+  "$python" "$(dirname "$0")/check_upload.py" "$(dirname "$0")/runtime_env.yaml"
   exec "${command[@]}"
 fi

@@ -92,7 +92,7 @@ def test_a_launcher_installs_the_clone_on_every_node(name):
     for role in ("head", "worker"):
         commands = "\n".join(config[f"{role}_setup_commands"])
         extras = assert_installs_rlx_by_path(commands, "$HOME/rlx")
-        assert "mount -t nfs" in commands if name == "gcp" else "s3" in extras
+        assert ("gcs" if name == "gcp" else "s3") in extras
 
 
 @pytest.mark.parametrize(("name", "spot"), [("aws", "'MarketType': 'spot'"), ("gcp", "'provisioningModel': 'SPOT'")])
@@ -109,6 +109,13 @@ def test_a_cloud_has_a_steady_head_and_spot_gpu_workers_on_a_named_network(name,
             assert node["IamInstanceProfile"]["Name"].startswith("YOUR_")
         else:
             assert node["networkInterfaces"][0]["subnetwork"].endswith("/YOUR_SUBNET")
+    assert name == "aws" or worker["node_config"]["serviceAccounts"][0]["email"].startswith("YOUR_")
+
+
+@pytest.mark.parametrize("name", ["aws.yaml", "gcp.yaml", "local.yaml", "rayjob.yaml", "Dockerfile"])
+def test_a_file_names_the_driver_that_the_pinned_torch_needs(name):
+    assert "torch==2.13.0" in (ROOT / "constraints.txt").read_text().split()
+    assert "driver 580" in (CLUSTER / name).read_text()
 
 
 def test_the_scripts_parse_and_stop_no_other_ray():
@@ -141,6 +148,7 @@ def test_the_rayjob_is_private_and_its_pods_share_the_results():
     arguments = parse_arguments(words)
     assert (program, arguments.function) == ("rlx", "sweep")
     assert read_sweep(ROOT / Path(arguments.file).relative_to("/opt/rlx"), arguments.keys).resources.gpu > 0
+    assert arguments.keys["tracking.uri"].startswith("http://")  # a store on the head pod would go with it
     datasets = yaml.safe_load(job["spec"]["runtimeEnvYAML"])["env_vars"]["MINARI_DATASETS_PATH"]
     for pod in nodes:
         (mount,), (volume,) = pod["spec"]["containers"][0]["volumeMounts"], pod["spec"]["volumes"]
@@ -167,11 +175,12 @@ def test_the_dockerfile_copies_what_the_build_needs_and_no_more():
     project, wheel = PROJECT["project"], PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]
     named = [project["readme"], *project["license-files"], *wheel["packages"], *wheel["force-include"]]
     assert {Path(path).parts[0] for path in named} <= copied
-    assert "s3" in assert_installs_rlx_by_path(text, "/opt/rlx")
+    assert {"gcs", "s3"} <= set(assert_installs_rlx_by_path(text, "/opt/rlx"))
+    assert "ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64" in text
     assert "\nUSER 1000\n" in text
 
 
-@pytest.mark.parametrize("out", ["/mnt/shared/it's mine", "s3://bucket/runs"])
+@pytest.mark.parametrize("out", ["/mnt/shared/it's mine", "s3://bucket/runs", "gs://bucket/runs"])
 def test_submit_gives_ray_and_rlx_arguments_that_they_take(out):
     from ray.dashboard.modules.job.cli import submit as ray_submit
 
@@ -186,7 +195,7 @@ def test_submit_gives_ray_and_rlx_arguments_that_they_take(out):
 
 
 @pytest.mark.parametrize(
-    ("words", "message"), [([], "SWEEP_FILE OUT"), (["runs/a"], "absolute path"), (["gs://bucket/a"], "s3://")]
+    ("words", "message"), [([], "SWEEP_FILE OUT"), (["runs/a"], "absolute path"), (["az://bucket/a"], "gs://")]
 )
 def test_submit_refuses_results_that_would_be_lost(words, message):
     done = submit("--print", "s.yaml", *words)
@@ -204,6 +213,17 @@ def test_submit_keeps_a_password_out_of_the_job_that_ray_records(uri):
     assert submit("--print", "s.yaml", "/shared/a", "--tracking.uri=http://host:5000").returncode == 0
 
 
+def test_submit_refuses_a_folder_that_is_too_large_to_upload():
+    for name in ("log.csv", "ignored.csv", "runs/old.csv"):
+        Path(name).parent.mkdir(exist_ok=True)
+        with Path(name).open("wb") as file:
+            file.truncate(101 * 2**20)
+    Path(".gitignore").write_text("ignored.csv")
+    done = submit("s.yaml", "/shared/a")
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1), done.stderr
+    assert "upload 101.0 MiB" in done.stderr and "are log.csv (101.0 MiB)" in done.stderr
+
+
 def test_a_node_does_not_stop_a_process_that_took_over_its_id(tmp_path):
     record = tmp_path / ".rlx-node" / os.uname().nodename / "process"
     record.parent.mkdir(parents=True)
@@ -217,7 +237,7 @@ def test_a_node_does_not_stop_a_process_that_took_over_its_id(tmp_path):
 
 
 @pytest.mark.slow
-def test_ray_up_then_a_job_leaves_its_results():
+def test_ray_up_then_a_job_on_a_worker_leaves_its_results():
     for tool in ("sshd", "ssh", "rsync", "ip", "ps", "unshare"):
         if not shutil.which(tool, path=f"{os.environ['PATH']}:/usr/sbin:/sbin"):
             pytest.skip(f"{tool} is not installed")
@@ -230,6 +250,7 @@ def test_ray_up_then_a_job_leaves_its_results():
     done = finish(subprocess.Popen([CLUSTER / "rehearse.sh", "out"], text=True, start_new_session=True, **pipes))
     assert done.status == 0, done.out
     assert "listens on 127.0.0.1, and answers 401 without the token" in done.out
+    assert "The trial ran on the worker" in done.out
     assert "will not" not in Path("out/up.log").read_text()  # Ray's warnings about start commands
     table = rlx.load_results("out/results")
     assert (sorted(table.seed), set(table.status)) == ([0, 1], {"finished"})

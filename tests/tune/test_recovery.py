@@ -1,13 +1,18 @@
 """Nothing that dies may lose work, change a result, or leave MLflow in a mess."""
 
 import contextlib
+import io
+import json
+import logging
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 
@@ -18,6 +23,8 @@ from benchmarks.harness.runs import saved_steps, weights
 from benchmarks.harness.samples import SMALL, write_sweep
 from benchmarks.harness.tracked import mlflow_faults
 from benchmarks.harness.two_nodes import Nodes
+from rlx.core.storage import open_folder
+from tests.support.stores import FAULTS, GcsServer, Network
 
 
 def assert_as_undisturbed(result, config):
@@ -101,15 +108,19 @@ def test_a_dataset_that_workers_cannot_see_is_named(nodes, config):
 
 
 @pytest.mark.slow
-def test_a_sweep_on_s3_stops_on_ctrl_c_and_resumes_past_a_dead_writers_lock(config, pendulum, monkeypatch):
+def test_a_sweep_on_s3_stops_on_ctrl_c_and_resumes_past_a_dead_writers_lock_and_an_outage(
+    config, pendulum, monkeypatch
+):
     import boto3
 
     port = free_port()
+
     keys = {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test", "DEFAULT_REGION": "us-east-1"}
-    for name, value in {**keys, "ENDPOINT_URL": f"http://127.0.0.1:{port}"}.items():
+    for name, value in keys.items():
         monkeypatch.setenv(f"AWS_{name}", value)
-    with service([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port], port):
-        s3 = boto3.client("s3")
+    with service([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port], port), Network(port) as network:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", network.url)
+        s3 = boto3.Session().client("s3", endpoint_url=f"http://127.0.0.1:{port}")
         s3.create_bucket(Bucket="results")
         s3.upload_file(str(pendulum), "results", "data/log.hdf5")
         on_s3 = {**config, "data.path": "s3://results/data/log.hdf5", "tracking.enabled": True, "train.save_freq": 1500}
@@ -133,13 +144,91 @@ def test_a_sweep_on_s3_stops_on_ctrl_c_and_resumes_past_a_dead_writers_lock(conf
         assert all(stored(f"{run['id']}/seed-1/step-{run['steps']:09}") for run in begun)
 
         s3.put_object(Bucket="results", Key="night/.lock", Body=b"a writer that was killed")
-        done = shell(*command)
+        before, driver = stored("step-"), spawn(*command)
+        wait_for(lambda: stored("step-") != before, process=driver)
+        network.fail(FAULTS, seconds=3)
+        done = finish(driver)
         assert done.status == 0, done.err
+        assert "starts again" not in done.err
         assert_as_undisturbed(done.json, config)
         assert mlflow_faults(done.json) == []
         assert rlx.load_policy("s3://results/night").act([1, 0, 0]).shape == (1,)
         assert stored("tensorboard/")
     assert not Path("s3:").exists()
+
+
+@pytest.mark.slow
+def test_a_sweep_on_gcs_outlives_an_outage_and_feeds_tunes_callbacks(config, pendulum, monkeypatch):
+    from ray import tune
+    from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback, TBXLoggerCallback
+
+    class Watcher(tune.Callback):
+        outage = None
+
+        def on_trial_start(self, **_):  # the worker has yet to ask the store for anything
+            if not self.outage:
+                self.outage = threading.Thread(target=network.fail, args=(FAULTS, 1.5))
+                self.outage.start()
+
+        def on_experiment_end(self, trials, **_):
+            self.trials = trials
+
+    config |= {"train.total_train_steps": 100, "eval.n_eval_episodes": 1, "env.external.env_name": "Pendulum-v1"}
+    watcher, loggers = Watcher(), [CSVLoggerCallback(), JsonLoggerCallback(), TBXLoggerCallback()]
+    with GcsServer("results") as server, Network(server.port) as network:
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", network.url)
+        open_folder("gs://results/data").write("log.hdf5", pendulum.read_bytes())
+        file = sweep_file({**config, "data.path": "gs://results/data/log.hdf5"}, [1])
+        sweep = rlx.sweep(file, out="gs://results/night", callbacks=[watcher, *loggers])
+        assert_as_undisturbed({"runs": [{"params": run.params, "run_dir": run.run_dir} for run in sweep.runs]}, config)
+        assert "night/.lock" not in server.objects
+
+        for trial, run in zip(watcher.trials, sweep.runs, strict=True):
+            assert trial.config == {"run": run.id, "seeds": [0, 1], **run.params}
+            assert (trial.last_result["step"], trial.run_metadata.metric_analysis) == (100, {})
+            assert trial.last_result["train/critic_loss"] == pytest.approx(run.score)
+            logs = open_folder(f"gs://results/night/tune-logs/{trial}")
+            assert json.loads(logs.read("params.json")) == trial.config
+            assert pd.read_csv(io.BytesIO(logs.read("progress.csv")))["eval/return_mean"].iloc[-1] < 0
+            assert any(name.startswith("events.out") for name in logs.names())
+
+
+@pytest.mark.slow
+def test_without_an_autoscaler_a_sweep_waits_and_says_for_what(nodes, config, monkeypatch, caplog):
+    from ray import tune
+
+    class Impatient(tune.Callback):
+        def on_step_end(self, iteration, **_):
+            if "Waiting" in caplog.text or iteration > 100:
+                raise TimeoutError("the callback's own")
+
+    monkeypatch.setenv("RAY_ADDRESS", nodes.driver_env["RAY_ADDRESS"])
+    caplog.set_level(logging.INFO, "rlx")
+    with pytest.raises(TimeoutError, match="the callback's own"):
+        rlx.sweep(sweep_file(config, [1], resources={"cpu": 2, "gpu": 1}), callbacks=[Impatient()])
+    assert "needs 2 CPU and 1 GPU on one node. The cluster has 2 nodes, the largest with 1 CPU and 1 GPU" in caplog.text
+
+
+@pytest.mark.slow
+def test_a_sweep_that_the_autoscaler_calls_infeasible_is_refused(config, monkeypatch):
+    from ray.cluster_utils import Cluster
+
+    monkeypatch.setenv("AUTOSCALER_UPDATE_INTERVAL_S", "1")
+    monkeypatch.setattr("rlx.tune.capacity._VERDICT_SECONDS", 0)
+    head = {"num_cpus": 1, "include_dashboard": False, "object_store_memory": 80 * 2**20}
+    cluster = Cluster(True, head_node_args={**head, "_system_config": {"enable_autoscaler_v2": True}})
+    try:
+        monkeypatch.setenv("RAY_ADDRESS", cluster.address)
+        message = refused("sweep", sweep_file(config, [1]), "--resources.cpu=64")
+    finally:
+        cluster.shutdown()
+    assert "needs 64 CPU on one node" in message and "autoscaler can add no node" in message
+
+
+def test_what_is_no_tune_callback_is_refused(config):
+    with pytest.raises(ValueError, match=r"ray\.tune\.Callback objects"):
+        rlx.sweep(sweep_file(config, [1]), out="out", callbacks=[print])
+    assert not Path("out").exists()
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from rlx.core.interrupts import Abandoned, abandonable
 log = logging.getLogger("rlx")
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 300
+PATIENCE_SECONDS = 300.0
 _BRIEF_SECONDS = 2
 """How long a request is tried after Ctrl-C, or at an address that has never answered."""
 _LONGEST_PAUSE_SECONDS = 1
@@ -33,16 +33,16 @@ class _Record:
 
     def __init__(self) -> None:
         self.answered: set[str] = set()
-        self.vouched_for = False
+        self.vouched_for, self.patience = False, PATIENCE_SECONDS
         self.failed_at = self.gave_up_at = -math.inf
 
 
 _record = _Record()
 
 
-def expect_answers() -> None:
+def expect_answers(patience: float = PATIENCE_SECONDS) -> None:
     """The process that started this one has reached the stores, so their silence is an outage and not a mistake."""
-    _record.vouched_for = True
+    _record.vouched_for, _record.patience = True, patience
 
 
 def last_failure() -> float:
@@ -51,7 +51,7 @@ def last_failure() -> float:
 
 
 def patiently(request: Callable[[], T], server: str) -> T:
-    """Repeat a request to a server for as long as it raises `Outage`, up to `PATIENCE_SECONDS`."""
+    """Repeat a request to a server for as long as it raises `Outage` and patience lasts."""
     began, pause, warned = math.inf, 0.1, False
     try:
         while True:
@@ -62,14 +62,14 @@ def patiently(request: Callable[[], T], server: str) -> T:
                 began = min(began, now)
                 if now - began > _BRIEF_SECONDS and isinstance(error, NoAnswer) and not _is_known(server):
                     raise UserError(f"Cannot reach {server}. Check its address, and the network. {error}") from error
-                if now - began > PATIENCE_SECONDS or now - _record.gave_up_at < _WINDING_DOWN_SECONDS:
+                if now - began > _record.patience or now - _record.gave_up_at < _WINDING_DOWN_SECONDS:
                     _record.gave_up_at = now
                     raise RlxError(
                         f"{server} is still failing. What was saved is intact, and the same command resumes. {error}"
                     ) from error
                 if now - began > 2 * _BRIEF_SECONDS and not warned:
                     warned = True
-                    log.warning(f"{server} is failing. rlx keeps trying for {PATIENCE_SECONDS // 60} minutes.")
+                    log.warning(f"{server} is failing. rlx keeps trying for {_record.patience:g} seconds.")
                 _sleep(pause, abandon=now - began > _BRIEF_SECONDS)
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
             else:

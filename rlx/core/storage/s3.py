@@ -51,7 +51,10 @@ class S3Bucket(Bucket):
             yield
         except exceptions.ClientError as error:
             code, status = error.response["Error"].get("Code"), error.response["ResponseMetadata"]["HTTPStatusCode"]
-            if code in _PASSING or status in (408, 429) or (status >= 500 and status != 501):
+            # botocore reads half of an error's XML as an error that has no code but its status.
+            kind = error.response["ResponseMetadata"]["HTTPHeaders"].get("content-type", "")
+            cut = code == str(status) and "xml" in kind and error.operation_name != "HeadObject"
+            if cut or code in _PASSING or status in (408, 429) or (status >= 500 and status != 501):
                 raise Outage(f"{place}: {error}") from error
             if code not in expected:
                 raise (UserError if status in (401, 403, 404) else RlxError)(f"{place}: {error}") from error
