@@ -11,6 +11,7 @@ from rlx.algorithms.base import Algorithm
 from rlx.config import d2c_keys
 from rlx.config.code import import_named, name_references
 from rlx.config.files import dotted, parsed
+from rlx.config.hints import hint
 from rlx.config.schedule import with_phases_settled
 from rlx.config.tree import SHORTHANDS, Config, ModelSettings, assemble, networks_of, schema
 from rlx.config.values import checked, is_per_member, plain_value
@@ -135,7 +136,7 @@ def _read(entries: Iterable[tuple[str, Any]], form: type[Algorithm]) -> dict[str
                 )
         hints = _form_hints(form) if owner == algorithm else _hints(owner)
         if key in d2c_keys.UNUSED:
-            unused |= {typed: value} if parsed(value) is not None else {}
+            unused |= {typed: value} if parsed(value) is not None and owner == algorithm else {}
         elif mapping := _mapping_around(key, hints):
             if owner == algorithm:
                 path, item = key.removeprefix(f"{mapping}.").split("."), plain_value(parsed(value))
@@ -174,7 +175,7 @@ def _is_empty(value: Any) -> bool:
 
 def _hints(algorithm: str) -> dict[str, Any]:
     """The type of each key, over all the algorithm's forms."""
-    return {key: hint for form in registry.forms(algorithm).values() for key, hint in _form_hints(form).items()}
+    return {key: kind for form in registry.forms(algorithm).values() for key, kind in _form_hints(form).items()}
 
 
 @functools.cache
@@ -209,8 +210,7 @@ def _unknown(typed: str, plain: str, algorithm: str) -> ConfigError:
             f"{typed} is not a key of {algorithm}, but of {', '.join(owners)}. Where settings of several "
             f"algorithms are mixed, write model.NAME.hyper_params.{plain[3:]}."
         )
-    misplaced = [key for key in choices if key.rpartition(".")[2] == typed.rpartition(".")[2]]
-    return ConfigError(f"Unknown key {typed}. {suggest(typed, misplaced or choices)}")
+    return ConfigError(f"Unknown key {typed}. {hint(typed, plain, algorithm, _hints(algorithm), choices)}")
 
 
 def _check_together(config: Config) -> None:
