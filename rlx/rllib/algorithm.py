@@ -1,6 +1,7 @@
 """The RLlib `Algorithm` that every registered algorithm's class derives from."""
 
 import dataclasses
+import math
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -9,12 +10,9 @@ from typing import Any, ClassVar
 import gymnasium
 import numpy as np
 import pyarrow.fs
-from ray.rllib.algorithms.algorithm import Algorithm
-from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.env_context import EnvContext
-from ray.tune.registry import ENV_CREATOR, _global_registry
 
 from rlx.config.identity import stacked
 from rlx.core.errors import ConfigError
@@ -26,12 +24,13 @@ from rlx.rllib.config import RlxConfig
 from rlx.rllib.driver import Driver, plain_driver
 from rlx.rllib.environment import PlannedEnv, send_tasks
 from rlx.rllib.learner import EngineLearner
+from rlx.rllib.ray_internals import AlgorithmBase, comes_from_tune, env_creator, storage_of
 from rlx.rllib.reports import evaluation_report
 from rlx.runs.opening import open_run
 from rlx.runs.run_folder import RunFolder
 
 
-class RlxAlgorithm(Algorithm):
+class RlxAlgorithm(AlgorithmBase):
     config_class: ClassVar[type[RlxConfig]]
 
     @classmethod
@@ -48,7 +47,12 @@ class RlxAlgorithm(Algorithm):
         **options: Any,
     ) -> None:
         """`saved` comes from a checkpoint, and `driver` from a sweep's trial."""
+        self._is_trial, self._from_run = comes_from_tune(config), bool(saved and saved.get("from_run"))
         config = self._own_copy(config, env)
+        if saved:  # a checkpoint opens whatever it asks for, and its policy is deterministic
+            config.explore = False
+            if config.evaluation_config and config.evaluation_config.get("explore"):
+                config.evaluation_config["explore"] = False
         self._driver = driver or plain_driver(config, saved, self._env_factory(config))
         self._engine, self._problem = self._driver.job.config, self._driver.job.problem
         self._started, self._report = False, dict[str, Any]()
@@ -56,7 +60,8 @@ class RlxAlgorithm(Algorithm):
             self._require_rollouts()
 
         self._engine = self._engine.replace({"tracking.uri": None})  # RLlib's own loggers do the tracking here
-        config.input_ = self._engine.data.path or "environment"  # RLlib wants some input, having no EnvRunners
+        if not isinstance(config.input_, list):  # RLlib wants some input, having no EnvRunners
+            config.input_ = self._engine.data.path or "environment"
         first = stacked([(self._engine, self._engine.train.seeds[0])])
         config.policy_config = {"config": first.flat(), "units": dataclasses.asdict(self._problem.units)}
         if config.uses_env_runners:
@@ -81,9 +86,9 @@ class RlxAlgorithm(Algorithm):
         if not config.uses_env_runners:
             config.env, config.env_config = evaluation.env, evaluation.env_config
         env = evaluation.env
-        if env in (None, PlannedEnv) or (isinstance(env, str) and not _global_registry.contains(ENV_CREATOR, env)):
+        if env in (None, PlannedEnv) or (creator := env_creator(env, config)) is None:
             return None
-        creator, context = self._get_env_id_and_creator(env, config)[1], EnvContext(evaluation.env_config, 0)
+        context = EnvContext(evaluation.env_config, 0)
         return lambda: with_time_limit(creator(context))
 
     def _plan_env_runners(self, config: RlxConfig) -> None:
@@ -99,10 +104,6 @@ class RlxAlgorithm(Algorithm):
                 "RLlib's EnvRunners score an online run in the one environment that it trains in, and only its task "
                 "may change. Leave this evaluation to rlx."
             )
-
-    @classmethod
-    def _should_create_evaluation_env_runners(cls, eval_config: RlxConfig) -> bool:
-        return eval_config.uses_env_runners
 
     def setup(self, config: RlxConfig) -> None:
         super().setup(config)
@@ -121,12 +122,24 @@ class RlxAlgorithm(Algorithm):
     def training_step(self) -> None:
         self._report = self.with_loop(self._driver.iterate)
 
+    def train(self) -> dict[str, Any]:
+        """A Tuner wants its metric in every result, so its trial reports only the iterations that evaluate."""
+        result, interval = super().train(), self.config.evaluation_interval
+        while self._is_trial and interval and self.iteration % interval and not result["done"]:
+            result = super().train()
+        return result
+
     def step(self) -> dict[str, Any]:
         result = super().step()
         interval = self.config.evaluation_interval
         if not (interval and (self.iteration + 1) % interval == 0):
             result.pop("evaluation", None)  # RLlib would repeat the last scores
-        return {**self._report, **result}
+            if interval and self._report["done"]:
+                result["evaluation"] = self.evaluate()
+        result = {**self._report, **result}
+        if self._is_trial and interval and all(member["status"] == "diverged" for member in result["members"]):
+            result["evaluation"] = {"return_mean": math.nan, "env_runners": {"episode_return_mean": math.nan}}
+        return result
 
     def evaluate(self, parallel_train_future: Any = None) -> dict[str, Any]:
         """Score every member, or one policy through RLlib's EnvRunners if the config asks for them."""
@@ -135,20 +148,11 @@ class RlxAlgorithm(Algorithm):
                 send_tasks(self.eval_env_runner_group, self._on_learner(lambda learner: learner.loop.present_tasks()))  # type: ignore[union-attr]
             return super().evaluate(parallel_train_future)
         self._require_rollouts()
-        self._call_back("on_evaluate_start")
+        self.call_back("on_evaluate_start", metrics_logger=self.metrics)
         self.with_loop(lambda loop: loop.evaluate())
         report = self.with_loop(evaluation_report)
-        self._call_back("on_evaluate_end", evaluation_metrics=report)
+        self.call_back("on_evaluate_end", metrics_logger=self.metrics, evaluation_metrics=report)
         return report
-
-    def _call_back(self, hook: str, **arguments: Any) -> None:
-        functions = getattr(self.config, f"callbacks_{hook}")
-        make_callback(
-            hook,
-            self.callbacks,
-            functions,
-            kwargs={"algorithm": self, "metrics_logger": self.metrics, **arguments},
-        )
 
     def _require_rollouts(self) -> None:
         if self._problem.rollouts_off:
@@ -163,7 +167,11 @@ class RlxAlgorithm(Algorithm):
         return module
 
     def get_ctor_args_and_kwargs(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        saved = {"problem": dataclasses.asdict(self._problem), "config": self._engine.flat()}
+        saved = {
+            "problem": dataclasses.asdict(self._problem),
+            "config": self._engine.flat(),
+            "from_run": self._from_run,
+        }
         return (self.config.get_state(),), {"saved": saved}
 
     def save_to_path(self, path: Any = None, *, filesystem: Any = None, **options: Any) -> str:
@@ -187,11 +195,16 @@ class RlxAlgorithm(Algorithm):
 
     @classmethod
     def from_checkpoint(cls, path: Any, *arguments: Any, **options: Any) -> Any:
+        """Opens an RLlib checkpoint, or the folder of a run or a sweep, which takes `seed`, `step` and `imports`."""
         return super().from_checkpoint(_absolute(path), *arguments, **options)
 
     def restore_from_path(self, path: Any, *arguments: Any, **options: Any) -> None:
-        # Algorithm's own version goes on to sync training EnvRunners, and there are none.
-        super(Algorithm, self).restore_from_path(_absolute(path), *arguments, **options)
+        super().restore_from_path(_absolute(path), *arguments, **options)
+        self.call_back("on_checkpoint_loaded")
+
+    def load_checkpoint(self, checkpoint_dir: str) -> None:
+        """RLlib's own version would call the callbacks a second time."""
+        self.restore_from_path(checkpoint_dir)
 
     def set_state(self, state: dict[str, Any]) -> None:
         state = {key: value for key, value in state.items() if key != "eval_env_runner"}
@@ -202,7 +215,8 @@ class RlxAlgorithm(Algorithm):
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         """Lets Tune reuse this actor for another trial."""
         self.cleanup()
-        RlxAlgorithm.__init__(self, new_config, storage=self._storage)
+        RlxAlgorithm.__init__(self, new_config, storage=storage_of(self))
+        self._is_trial = True
         return True
 
     def cleanup(self) -> None:

@@ -1,28 +1,38 @@
 """RLlib's `AlgorithmConfig`, read as settings of rlx's config tree."""
 
 import dataclasses
+import inspect
+import math
 import os
+from collections.abc import Iterable
 from typing import Any, ClassVar, Self
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.offline.offline_data import OfflineData
 
 from rlx.algorithms import registry
 from rlx.config.code import import_named
 from rlx.config.files import dotted
+from rlx.config.hints import alike
 from rlx.config.loading import build_config, for_actions, without_credentials
 from rlx.config.tree import SHORTHANDS, Config
+from rlx.config.values import checked
 from rlx.core.errors import ConfigError, suggest
+from rlx.jobs.online import OnlineJob
+from rlx.jobs.resolving import job_class
+from rlx.rllib.callbacks import refuse_silent_callbacks
 from rlx.rllib.learner import EngineLearner
 from rlx.rllib.module import PolicyModule
+from rlx.rllib.options import NETWORKS, OPTIONS, Same, model_entries, rule_for, translate, unscheduled
+from rlx.rllib.ray_internals import BATCH_SIZE_PER_LEARNER, MODEL_CONFIG, REPLACED_PARTS, ConfigBase
 
 _KEYS = {
-    "input_": "data.path",
     "lr": "hp.learning_rate",
     "gamma": "train.discount",
     "train_batch_size": "train.batch_size",
-    "_train_batch_size_per_learner": "train.batch_size",
+    BATCH_SIZE_PER_LEARNER: "train.batch_size",
     "seed": "train.seeds",
     "seeds": "train.seeds",
     "total_train_steps": "train.total_train_steps",
@@ -31,10 +41,12 @@ _KEYS = {
 }
 """Attributes and the keys they set. Hyperparameters are attributes too, under their own names."""
 
+_PPO = {"model.model_name": "ppo"}
+_RLX_OPTIONS = ("seeds", "total_train_steps", "update_rate", "updates_per_iteration")
+_RLLIB_OPTIONS = tuple(inspect.signature(AlgorithmConfig.training).parameters)[1:]
 _UNSUPPORTED = (
-    "grad_clip", "num_epochs", "minibatch_size", "_learner_connector", "_env_to_module_connector",
-    "_module_to_env_connector", "clip_rewards", "normalize_actions", "evaluation_parallel_to_training",
-    "offline_evaluation_interval", "_rl_module_spec", "_learner_class",
+    "clip_rewards", "normalize_actions", "evaluation_parallel_to_training", "offline_evaluation_interval", "optimizer",
+    "learner_config_dict", *REPLACED_PARTS,
 )  # fmt: skip
 """RLlib's options that would change what is learned, and that the engine would not follow."""
 
@@ -46,7 +58,7 @@ class NoRayData(OfflineData):
         self.config = config
 
 
-class RlxConfig(AlgorithmConfig):
+class RlxConfig(ConfigBase):
     algorithm_name: ClassVar[str]
     algorithm_class: ClassVar[Any]
     imports: tuple[str, ...] = ()
@@ -56,7 +68,6 @@ class RlxConfig(AlgorithmConfig):
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class or self.algorithm_class())
-        self._is_online = False
         self.offline_data_class = NoRayData
         self.normalize_actions, self.clip_actions, self.explore = False, True, False
         self.log_sys_usage = False
@@ -72,6 +83,12 @@ class RlxConfig(AlgorithmConfig):
         self._load_code()
         for name, default in self._hyperparameters().items():
             setattr(self, name, default)
+        for name in OPTIONS:
+            if not hasattr(self, name) and isinstance(rule_for(name, self.algorithm_name), Same):
+                setattr(self, name, None)
+        if self.algorithm_name == "ppo":
+            usual = self._hyperparameters()
+            self.num_epochs, self.train_batch_size = usual["epochs"], usual["rollout_length"]
 
     def _load_code(self) -> None:
         for engine in self.scripted:
@@ -93,15 +110,20 @@ class RlxConfig(AlgorithmConfig):
         """RLlib's arguments, the algorithm's hyperparameters, and `seeds`, `total_train_steps`,
         `update_rate`, `updates_per_iteration` and `settings` (any keys of rlx's config tree)."""
         self.settings = {**self.settings, **dict(dotted(options.pop("settings", {})))}
-        rlx_options = (*self._hyperparameters(), "seeds", "total_train_steps", "update_rate", "updates_per_iteration")
-        for name in rlx_options:
-            if name in options:
-                self.given = (*self.given, name) if options[name] is not None else self.given
-                setattr(self, name, options.pop(name))
+        own = (*self._hyperparameters(), *_RLX_OPTIONS)
+        known = (*own, *OPTIONS, *NETWORKS, *_RLLIB_OPTIONS, "clip_actions")
         for name in options:
-            if not hasattr(self, name):
-                raise ConfigError(f"Unknown option {name}. {suggest(name, [*rlx_options, 'lr', 'gamma'])}")
+            if name not in known:
+                raise ConfigError(f"Unknown option {name}. {self._hint(name, known)}")
+        self.given += tuple(name for name, value in options.items() if value is not None and name not in self.given)
+        for name in [name for name in options if name in own or name not in _RLLIB_OPTIONS]:
+            setattr(self, MODEL_CONFIG if name == "model_config" else name, options.pop(name))
         return super().training(**options)
+
+    def _hint(self, name: str, known: Iterable[str]) -> str:
+        fitting = [each for each in known if each not in OPTIONS or rule_for(each, self.algorithm_name)]
+        own = f"{self.algorithm_name}'s own are {', '.join(self._hyperparameters())}."
+        return suggest(name, alike(name, fitting)) or own
 
     def update_from_dict(self, config_dict: dict[str, Any]) -> Self:
         """RLlib takes any key in silence, so that a misspelt one would sweep nothing. Here it is refused."""
@@ -113,16 +135,23 @@ class RlxConfig(AlgorithmConfig):
                 self.training(settings=value)
             elif key == "assignment" and value is None:  # in checkpoints of format 1
                 continue
-            elif hasattr(self, self._translate_special_keys(key, warn_deprecated=False)) or key.startswith("__"):
+            elif key == "model_config":
+                self.rl_module(model_config=value)
+            elif (name := self.attribute_of(key)) in ("model", "optimizer"):  # `training` would count them as given
+                setattr(self, name, {**getattr(self, name), **value})
+            elif hasattr(self, name) or name in OPTIONS or name in NETWORKS or key.startswith("__"):
                 plain[key] = value
             else:
-                raise ConfigError(f"Unknown key {key}. {suggest(key, [k for k in vars(self) if k[0] != '_'])}")
+                known = [name for name in (*vars(self), *OPTIONS, *NETWORKS) if name[0] != "_"]
+                raise ConfigError(f"Unknown key {key}. {self._hint(key, known)}")
         return super().update_from_dict(plain)
 
     def __setattr__(self, key: str, value: Any) -> None:
         if key == "input_":  # RLlib takes a Path for "not offline"
+            value = [_path(each) for each in value] if isinstance(value, list | tuple) else _path(value)
             value = value[0] if isinstance(value, list) and len(value) == 1 else value
-            value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        if key == MODEL_CONFIG and isinstance(value, DefaultModelConfig):  # Tune finds search spaces only in a dict
+            value = model_entries(value, self.algorithm_name)
         if key == "settings":  # RLlib pickles and logs every attribute
             value = without_credentials(dict(dotted(value)))
         elif key in ("input_", "env_config"):
@@ -136,20 +165,15 @@ class RlxConfig(AlgorithmConfig):
     def layers(self) -> list[dict[str, Any]]:
         """`settings`, and over them every attribute that differs from its default."""
         defaults = type(self)()
-        keys = {**_KEYS, **{name: f"hp.{name}" for name in self._hyperparameters()}}
-        changed = {
-            key: getattr(self, name)
-            for name, key in keys.items()
-            if name in self.given or _differs(self, defaults, name)
-        }
+        changed = self._changed_keys(defaults)
+        if _differs(self, defaults, "input_"):
+            several = isinstance(self.input_, list) and self.input_
+            changed |= {"data.path": several[0], "data.mix": several[1:]} if several else {"data.path": self.input_}
         refused = [name.lstrip("_") for name in _UNSUPPORTED if _differs(self, defaults, name)]
-        model = dict(self._model_config) if isinstance(self._model_config, dict) else {"model_config": None}
-        if "fcnet_hiddens" in model:
-            changed.setdefault("hp.hidden_sizes", model.pop("fcnet_hiddens"))
         if self.evaluation_duration_unit != "episodes" and not self.evaluation_num_env_runners:
             refused.append("evaluation_duration_unit")
-        if refused or model:
-            raise ConfigError(f"rlx's engine does not follow RLlib's {', '.join([*refused, *model])}.")
+        if refused:
+            raise ConfigError(f"rlx's engine does not follow RLlib's {', '.join(refused)}.")
         if self.num_learners > 1:
             raise ConfigError("num_learners must be 0 or 1. To train more at once, give more seeds, or use Tune.")
         if isinstance(self.env, str):
@@ -160,8 +184,60 @@ class RlxConfig(AlgorithmConfig):
         imports = {"imports": self.imports} if self.imports else {}
         return [imports, self.settings, changed, {"model.model_name": self.algorithm_name}]
 
+    def _own_keys(self) -> dict[str, str]:
+        return {**_KEYS, **{name: f"hp.{name}" for name in self._hyperparameters()}}
+
+    def _changed_keys(self, defaults: "RlxConfig") -> dict[str, Any]:
+        """From rlx's own attributes, and from those that RLlib's algorithms have."""
+
+        def is_set(name: str) -> bool:
+            return getattr(self, name, None) is not None and (name in self.given or _differs(self, defaults, name))
+
+        own = self._own_keys()
+        names = {key: name for name, key in own.items() if is_set(name) or _differs(self, defaults, name)}
+        changed = {key: getattr(self, name) for key, name in names.items()}
+        unscheduled("lr", self.lr)
+        if self.algorithm_name == "ppo" and "train.batch_size" in changed:  # RLlib's PPO calls a rollout its batch
+            steps, envs = changed.pop("train.batch_size"), build_config(self.settings, _PPO).online.num_envs
+            changed.setdefault("hp.rollout_length", math.ceil(checked("train_batch_size", int, steps) / envs))
+
+        options = {
+            name: getattr(self, name)
+            for name in (*OPTIONS, *NETWORKS)
+            if name not in (*own, "model_config") and is_set(name)
+        }
+        options["model_config"] = getattr(self, MODEL_CONFIG)
+        options["model"] = {name: value for name, value in self.model.items() if value != defaults.model.get(name)}
+        for name, value in options.items():
+            for key, meant in translate(name, value, self.algorithm_name).items():
+                if name in NETWORKS:
+                    changed.setdefault(key, meant)
+                elif changed.setdefault(key, meant) != meant:
+                    raise ConfigError(f"{name} and {names[key]} both set {key}, to different values. Give one of them.")
+        return changed
+
+    def showing(self, engine: Config) -> Self:
+        """Set the attributes to a stored run's values, for those who read them."""
+        flat = engine.flat()
+        for name, key in self._own_keys().items():
+            if key in flat and name not in ("seed", BATCH_SIZE_PER_LEARNER):
+                setattr(self, name, flat[key])
+        return self
+
     def validate(self) -> None:
+        if not self.policy_config:  # else the algorithm has checked it, or it comes from a checkpoint
+            self.check()
+        super().validate()
+
+    def check(self) -> None:
+        """Refuse all that rlx would not follow."""
         engine = self.engine_config()
+        refuse_silent_callbacks(self, online=job_class(engine) is OnlineJob)
+        if (self.get_evaluation_config_object() or self).explore:
+            raise ConfigError(
+                "rlx scores deterministic policies, so an evaluation cannot explore. "
+                "Set evaluation_config={'explore': False}."
+            )
         if self.uses_env_runners and (
             len(engine.train.seeds) > 1 or engine.data.history > 1 or engine.data.sees_previous_actions
         ):
@@ -169,14 +245,10 @@ class RlxConfig(AlgorithmConfig):
                 "RLlib's EnvRunners score one policy that keeps no state. "
                 "With several seeds, data.history or previous actions, leave evaluation to rlx."
             )
-        super().validate()
 
     @property
     def uses_env_runners(self) -> bool:
         return bool(self.evaluation_num_env_runners or self.custom_evaluation_function)
-
-    def _validate_offline_settings(self) -> None:
-        """RLlib would ask for the spaces here. They come from the dataset, as the algorithm is built."""
 
     def get_default_learner_class(self) -> type:
         return EngineLearner
@@ -185,7 +257,12 @@ class RlxConfig(AlgorithmConfig):
         return RLModuleSpec(module_class=PolicyModule, model_config=self.policy_config)
 
 
+def _path(source: Any) -> Any:
+    source = os.fspath(source) if isinstance(source, os.PathLike) else source
+    return source.removeprefix("local://") if isinstance(source, str) else source
+
+
 def _differs(config: RlxConfig, defaults: RlxConfig, name: str) -> bool:
-    value, default = getattr(config, name), getattr(defaults, name)
+    value, default = getattr(config, name), getattr(defaults, name, None)
     comparable = isinstance(value, int | float | str | tuple | dict)
     return value is not default and (default is None or not comparable or value != default)

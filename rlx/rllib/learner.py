@@ -12,6 +12,7 @@ from rlx.core.errors import ConfigError
 from rlx.core.records import parse
 from rlx.data.units import Units
 from rlx.jobs.job import AgentLoop
+from rlx.rllib.ray_internals import wants_component
 from rlx.runs.checkpoints import MemberState, Progress
 
 _ENGINE, _UNITS = "engine", "engine_units"
@@ -37,7 +38,7 @@ class EngineLearner(TorchLearner):
 
     def get_state(self, components: Any = None, *, not_components: Any = None, **options: Any) -> dict[str, Any]:
         state = super().get_state(components, not_components=not_components, **options)
-        if self.loop and self._check_component(_ENGINE, components, not_components):
+        if self.loop and wants_component(self, _ENGINE, components, not_components):
             state[_UNITS] = dataclasses.asdict(self.loop.problem.units)
             state[_ENGINE] = [
                 {

@@ -8,6 +8,7 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from rlx.config.loading import build_config
+from rlx.core.errors import ConfigError
 from rlx.core.records import parse
 from rlx.data.units import Units
 from rlx.evaluation.policies import PHASE, StackPolicy, TrainedPolicy
@@ -40,6 +41,11 @@ class PolicyModule(TorchRLModule):
     def _forward(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
         actions = torch.from_numpy(self._policy.act(batch[Columns.OBS]))
         return {Columns.ACTIONS: actions.float() if actions.is_floating_point() else actions}
+
+    def _forward_exploration(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
+        raise ConfigError(
+            "rlx's policies are deterministic, so forward_exploration cannot explore. Use forward_inference."
+        )
 
 
 def _acting_state(stack: StackPolicy) -> dict[str, torch.Tensor]:

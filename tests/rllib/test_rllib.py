@@ -12,12 +12,14 @@ from ray import tune
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module import RLModule
+from ray.tune.schedulers import ASHAScheduler
 
 import rlx
 from benchmarks.harness.runs import weights
-from benchmarks.harness.samples import pendulum_arrays, write_hdf5
-from rlx.rllib import IQL, IQLConfig, SACConfig, register_with_tune, with_tasks
+from benchmarks.harness.samples import SMALL, pendulum_arrays, write_hdf5
+from rlx.rllib import BC, IQL, IQLConfig, SACConfig, register_with_tune, with_tasks
 
 
 @pytest.fixture
@@ -28,7 +30,7 @@ def config(pendulum):
 
 @pytest.fixture(scope="module")
 def cluster():
-    ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=100 * 2**20)
+    ray.init(address="local", num_cpus=2, num_gpus=1, include_dashboard=False, object_store_memory=100 * 2**20)
     register_with_tune()
     yield
     ray.shutdown()
@@ -59,6 +61,10 @@ def test_rllibs_options_reach_the_engine(config):
         ({"hp.expectil": 0.9}, r"Did you mean hp\.expectile"),
         ({"expectile": 2}, "out of range"),
         ({"grad_clip": 1.0}, "does not follow RLlib's grad_clip"),
+        ({"evaluation_config": {"explore": True}}, "cannot explore"),
+        ({"explore": True}, "cannot explore"),
+        ({"callbacks_on_episode_end": print}, "never call RLlib's on_episode_end.*evaluation_num_env_runners"),
+        ({"callbacks": type("Old", (RLlibCallback,), {"on_learn_on_batch": print})}, "never call.* on_learn_on_batch"),
         ({"num_learners": 2}, "num_learners"),
         ({"env": "Hopper-v5"}, "does not fit"),
         ({"env": None, "evaluation_interval": 1}, "Cannot evaluate"),
@@ -78,6 +84,45 @@ def test_scores_are_reported_only_when_fresh(config):
     each = [member["return_mean"] for member in scores["members"]]
     assert scores["env_runners"]["episode_return_mean"] == pytest.approx(np.mean(each))
     assert scores["env_runners"]["num_episodes"] == 4
+
+
+def test_the_algorithms_callbacks_fire_once_as_a_class_and_as_functions(config):
+    hooks = ["on_algorithm_init", "on_evaluate_start", "on_evaluate_end", "on_train_result", "on_checkpoint_loaded"]
+
+    def noting(hook):
+        return lambda *_, algorithm, **__: vars(algorithm).setdefault("heard", []).append(hook)
+
+    functions = {hook: noting(hook) for hook in hooks}
+    config.callbacks(type("Own", (RLlibCallback,), functions), **functions).evaluation(evaluation_interval=1)
+    algorithm = config.build_algo()
+    algorithm.train()
+    algorithm.load_checkpoint(algorithm.save_to_path("saved"))
+    assert algorithm.heard == [hook for hook in hooks for _ in range(2)]
+    assert IQL.from_checkpoint("saved").heard[2:] == ["on_checkpoint_loaded"] * 2
+    with pytest.raises(rlx.UserError, match="cannot explore"):
+        algorithm.get_module().forward_exploration({"obs": torch.zeros(1, 3)})
+
+
+def test_from_checkpoint_opens_a_sweep_and_its_runs():
+    stored = shutil.copytree(Path(__file__).parents[1] / "fixtures/stored/v2", "stored")
+    observations = torch.randn(2, 3)
+    for folder in ("stored/sweep", next(Path(stored, "sweep/runs").iterdir())):
+        actions = Algorithm.from_checkpoint(folder).get_module().forward_inference({"obs": observations})["actions"]
+        np.testing.assert_allclose(actions, rlx.load_policy(folder).act(observations.numpy()), atol=1e-6)
+    with pytest.raises(rlx.UserError, match="a run of TD3BC"):
+        BC.from_checkpoint("stored/sweep")
+    with pytest.raises(rlx.UserError, match="unfinished"):
+        Algorithm.from_checkpoint("stored/stopped")
+    assert Algorithm.from_checkpoint("stored/stopped", step="latest", seed=1).with_loop(lambda loop: loop.step) == 20
+    assert Algorithm.from_checkpoint("stored/online").with_loop(lambda loop: loop.finished)
+
+
+def test_a_run_that_is_opened_scores_and_saves_as_it_did(pendulum):
+    run = rlx.train("iql", pendulum, {**SMALL, "hp.expectile": 0.9, "env.external.env_name": "Pendulum-v1"})
+    algorithm = IQL.from_checkpoint(run.run_dir)
+    assert algorithm.config.expectile == 0.9
+    assert algorithm.evaluate()["return_mean"] == run.score
+    assert weights(IQL.from_checkpoint(algorithm.save_to_path("a")).save_to_path("b")) == weights(run.run_dir)
 
 
 def test_an_environment_registered_with_tune(config):
@@ -131,31 +176,46 @@ def test_weights_are_never_paired_with_other_scalers(config):
 
 @pytest.mark.slow
 def test_a_plain_tuner(cluster, config, tmp_path):
-    config.training(expectile=tune.grid_search([0.6, 0.9]), total_train_steps=20).evaluation(evaluation_interval=1)
-    results = tune.Tuner(
-        "rlx.iql",
-        param_space=config,
-        tune_config=tune.TuneConfig(metric="evaluation/env_runners/episode_return_mean", mode="max"),
-        run_config=tune.RunConfig(storage_path=str(tmp_path), verbose=0),
-    ).fit()
+    def note_device(*, algorithm, result, **_):
+        result["device"] = algorithm.with_loop(lambda loop: loop.config.train.device)
+
+    def fit(**options):
+        metric = "evaluation/env_runners/episode_return_mean"
+        return tune.Tuner(
+            "rlx.iql",
+            param_space=config,
+            tune_config=tune.TuneConfig(metric=metric, mode="max", reuse_actors=True, **options),
+            run_config=tune.RunConfig(storage_path=str(tmp_path), verbose=0),
+        ).fit()
+
+    config.training(beta=tune.grid_search([1, 2]), total_train_steps=50).evaluation(evaluation_interval=2)
+    config.callbacks(on_train_result=note_device)
+    results = fit(scheduler=ASHAScheduler(grace_period=1, reduction_factor=3), max_concurrent_trials=1)
     assert (len(results), results.num_errors) == (2, 0)
-    assert sorted(rlx.load_results(result.checkpoint.path)["hp.expectile"][0] for result in results) == [0.6, 0.9]
+    assert [rlx.load_results(result.checkpoint.path)["hp.inverse_temperature"][0] for result in results] == [1, 2]
+    curve = results[0].metrics_dataframe
+    assert curve["training_iteration"].tolist() == [2, 4, 5]
+    assert curve["evaluation/env_runners/episode_return_mean"].nunique() == 3
+    assert [result.metrics["device"] for result in results] == ["cpu", "cpu"]  # they reserved no GPU
     best = results.get_best_result()
-    assert best.metrics["training_iteration"] == 2
     assert (
         Algorithm.from_checkpoint(best.checkpoint).evaluate()["return_mean"]
         == best.metrics["evaluation"]["return_mean"]
     )
+    if not torch.cuda.is_available():
+        config.training(beta=1).learners(num_gpus_per_learner=1)
+        assert "reserved a GPU, but torch" in str(fit().errors[0])
 
 
 @pytest.mark.slow
 def test_a_remote_learner_and_a_remote_env_runner(cluster, config):
     local = config.build_algo()
     config.learners(num_learners=1).evaluation(evaluation_num_env_runners=1, evaluation_interval=1)
+    config.callbacks(on_episode_end=lambda *, metrics_logger, **_: metrics_logger.log_value("ended", 1, reduce="sum"))
     remote = config.build_algo()
     local.train()
     scores = remote.train()["evaluation"]["env_runners"]
-    assert scores["episode_len_mean"] == 200
+    assert (scores["episode_len_mean"], scores["ended"]) == (200, 2)
     assert -2000 < scores["episode_return_mean"] < 0
     assert weights(remote.save_to_path("a")) == weights(local.save_to_path("b"))
     remote.restore_from_path("b")
