@@ -7,10 +7,12 @@ from typing import Any
 
 from rlx import api
 from rlx.algorithms import registry
+from rlx.cli.d2c_runs import checkpoint_name, train_named
 from rlx.cli.outcome import Outcome, overrides
 from rlx.cli.text import plan_text, run_text, sweep_text
 from rlx.config.sweep import SweepSpec, read_sweep
 from rlx.core.interrupts import Interrupted
+from rlx.jobs.resolving import Inputs
 from rlx.runs.destination import out_folder
 from rlx.runs.results import Run
 from rlx.saved.collecting import collect
@@ -21,9 +23,11 @@ from rlx.tune.sweeping import complaint, run_sweep
 
 def train(arguments: argparse.Namespace) -> Outcome:
     algorithm, dataset, settings = arguments.algorithm, arguments.dataset, overrides(arguments)
-    if algorithm and not dataset and algorithm not in registry.names() and set("./") & set(algorithm):
+    if algorithm and not dataset and algorithm not in registry.names() and set("./\\") & set(algorithm):
         algorithm, dataset = None, algorithm  # the algorithm is the config's
     settings |= _origin(arguments)
+    if arguments.out is None and (name := checkpoint_name(inputs := Inputs(dataset, settings, arguments.config))):
+        return _trained(lambda: train_named(algorithm, inputs, name))
     return _trained(lambda: api.train(algorithm, dataset, settings, config=arguments.config, out=arguments.out))
 
 

@@ -65,7 +65,7 @@ class _Estimate:
         (found,) = estimate(self.TYPE, engine.policy, data, self._ensemble())
         result = {"method": self.TYPE, "step": engine.step, **found._asdict(), "warnings": self._warnings}
         self._folder.mkdir(parents=True, exist_ok=True)
-        (self._folder / "estimate.json").write_text(json.dumps(result, indent=2))
+        (self._folder / "estimate.json").write_text(json.dumps(result, indent=2), encoding="utf-8")
         log.info(f"The estimate by {self.TYPE} is {found.value:,.4g}.")
         return result
 

@@ -150,7 +150,7 @@ class ScriptConfig:
         def text(key: str, default: Any) -> str:
             return str(self._given(key, default))
 
-        root, found = self._work_dir / text("train.model_dir", "models"), {}
+        root, found = self.model_dir(), {}
         model = text("model.model_name", ModelSettings.model_name)
         if self.is_application:
             root /= model
@@ -166,6 +166,9 @@ class ScriptConfig:
             seed_folder = f"seed{text('train.seed', 0)}/agent" if phase == "agent" else ""
             found[f"train.{word}_ckpt_dir"] = str(path / seed_folder)
         return found
+
+    def model_dir(self) -> Path:
+        return self._work_dir / str(self._given("train.model_dir", "models"))
 
     def ckpt_dir(self, phase: str) -> str:
         return str(self.current()[f"train.{CKPT_DIRS[phase]}_ckpt_dir"])

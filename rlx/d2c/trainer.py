@@ -22,6 +22,7 @@ from rlx.jobs.job import UserObjects
 from rlx.jobs.running import train_job
 from rlx.runs.results import Run
 from rlx.runs.run_folder import RunFolder
+from rlx.tracking.target import choose_target
 from rlx.training.loop import Loop
 from rlx.training.offline_loop import OfflineLoop
 
@@ -81,6 +82,8 @@ class Trainer:
         """Into this phase's folder. A schedule without the agent leaves the agent as it is."""
         agent, prefix = self._agent, self._config.ckpt_dir(phase)
         job = agent.data.job(self._config, self._origin(prefix) if phase == "agent" else {})
+        if target := choose_target(job.config, open_folder(self._config.model_dir())):  # one store for all its runs
+            job = job.with_settings({"tracking.uri": target.uri})
         run, started = run_to_write(prefix, job.config, job.problem), list[OfflineLoop]()
 
         def on_start(loop: OfflineLoop) -> None:

@@ -357,6 +357,22 @@ def test_scalers_keep_what_is_set_and_survive_a_constant_column():
         d2c.create_scaler("min_max", minimun=[0], maximum=[1])
 
 
+def test_another_algorithms_unused_key_is_not_warned_of(swings, caplog):
+    configure({**swings[0], "model.h2o.hyper_params.optimizers.alpha_prime": ["adam", 3e-4]})
+    assert "alpha_prime" not in caplog.text
+
+
+@pytest.mark.slow
+def test_the_runs_of_d2cs_config_share_a_store_and_take_their_name(swings):
+    tracked = {**swings[0], "tracking.enabled": True, "tracking.tensorboard": False, "train.agent_ckpt_name": 2212}
+    train(configure(tracked))
+    done = cli("train", "--config", "model_config.json5", *flags(tracked), "--json")
+    assert done.json["mlflow"]["error"] is None
+    assert Path(done.json["run_dir"]).name.startswith("2212-td3_bc-")
+    assert "agent_ckpt_name" not in done.err
+    assert sorted(map(str, Path().rglob("mlflow.db"))) == ["models/mlflow.db", "runs/mlflow.db"]
+
+
 @pytest.fixture
 def d2c_file(shared_data):
     """D2C's own file, with Hopper's data where that file expects it."""
