@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import io
 import json
 import logging
 import os
@@ -24,6 +25,7 @@ log = logging.getLogger("rlx")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    _encode_stdout(errors="backslashreplace")  # Windows gives a pipe a code page that lacks letters such as γ
     with _messages_on_stderr():
         try:
             arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
@@ -43,18 +45,24 @@ def main(argv: Sequence[str] | None = None) -> int:
         return outcome.status
 
 
+def _encode_stdout(*, encoding: str | None = None, errors: str | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding=encoding, errors=errors)
+
+
 def _print_result(outcome: "Outcome", *, as_json: bool) -> None:
     try:
         if outcome.spooled is None:
             print(json.dumps(outcome.json, allow_nan=False) if as_json else outcome.text)
         else:
+            _encode_stdout(encoding="utf-8")  # data, which must read the same as in a file from --out
             with outcome.spooled as file:
                 file.seek(0)
                 shutil.copyfileobj(file, sys.stdout)
         sys.stdout.flush()
     except OSError as error:
         # Python flushes standard output again as it exits, and would report the same failure.
-        with Path(os.devnull).open("w") as nowhere:
+        with Path(os.devnull).open("wb") as nowhere:
             os.dup2(nowhere.fileno(), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):
             raise RlxError(f"Cannot write the result to standard output: {error.strerror or error}.") from error

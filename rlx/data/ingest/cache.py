@@ -10,6 +10,7 @@ import dataclasses
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -42,9 +43,11 @@ def cached(key: str, convert: Convert, *, afresh: bool = False) -> Dataset:
         if not afresh and (dataset := lookup(key)) is not None:
             return dataset
         _sweep_up(key)
-        scratch.mkdir()
+        # Windows cannot delete what an earlier conversion still has mapped.
+        clean = Path(tempfile.mkdtemp(dir=scratch)) if scratch.exists() else scratch
+        clean.mkdir(exist_ok=True)
         try:
-            return _store(key, *convert(scratch))
+            return _store(key, *convert(clean))
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
