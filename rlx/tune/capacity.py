@@ -53,7 +53,7 @@ class CapacityWatch:
         if self._waiting_since == math.inf or now - self._looked_at < _LOOK_SECONDS:
             return
         self._looked_at = now
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        nodes: list[dict[str, float]] = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         needs = f"Each trial needs {self._text(self._wanted)}"
         if any(map(self._fits, nodes)):
             self._infeasible_since = math.inf
@@ -61,7 +61,7 @@ class CapacityWatch:
                 free, total = self._text(ray.available_resources()), self._text(ray.cluster_resources())
                 self._say(f"Waiting for a trial to start. {needs}. The cluster has {total}, of which {free} are free.")
             return
-        largest = max(nodes, key=lambda node: [node.get(name, 0) for name in reversed(self._wanted)], default={})
+        largest = max(nodes or [{}], key=lambda node: [node.get(name, 0) for name in reversed(self._wanted)])
         lack = f"{needs} on one node. The cluster has {counted(len(nodes), 'node')}, the largest with "
         lack += f"{self._text(largest)}."
         infeasible = not self._has_run and autoscaler_gives_up_on(self._wanted)
