@@ -6,12 +6,12 @@
 # driver 580 or later, which the pinned torch requires.
 FROM python:3.11-slim-bookworm
 
-# KubeRay's health probes call wget.
+# KubeRay's health probes call wget, and g++ builds rlx's kernel.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends procps wget \
+    && apt-get install -y --no-install-recommends g++ procps wget \
     && rm -rf /var/lib/apt/lists/*
 
-COPY pyproject.toml constraints.txt README.md LICENSE /opt/rlx/
+COPY pyproject.toml hatch_build.py constraints.txt README.md LICENSE /opt/rlx/
 COPY rlx /opt/rlx/rlx
 COPY tune_configs /opt/rlx/tune_configs
 RUN pip install --no-cache-dir --constraint /opt/rlx/constraints.txt "/opt/rlx[gcs,optuna,s3]"

@@ -54,13 +54,14 @@ file_mounts:
   ~/rlx/cluster: cluster
   ~/rlx/tune_configs: tune_configs
   ~/rlx/pyproject.toml: pyproject.toml
+  ~/rlx/hatch_build.py: hatch_build.py
   ~/rlx/constraints.txt: constraints.txt
   ~/rlx/README.md: README.md
   ~/rlx/LICENSE: LICENSE
 rsync_exclude: ["**/__pycache__"]
 
 setup_commands:
-  - sudo apt-get -o DPkg::Lock::Timeout=600 update && sudo apt-get -o DPkg::Lock::Timeout=600 install -y python3-venv
+  - sudo apt-get -o DPkg::Lock::Timeout=600 update && sudo apt-get -o DPkg::Lock::Timeout=600 install -y python3-venv g++
   - python3 -m venv ~/rlx-venv
   - ~/rlx-venv/bin/pip install --quiet --constraint ~/rlx/constraints.txt "$HOME/rlx[optuna,s3]"
 head_setup_commands: []

@@ -26,6 +26,7 @@ file_mounts:
   ~/rlx/cluster: cluster
   ~/rlx/tune_configs: tune_configs
   ~/rlx/pyproject.toml: pyproject.toml
+  ~/rlx/hatch_build.py: hatch_build.py
   ~/rlx/constraints.txt: constraints.txt
   ~/rlx/README.md: README.md
   ~/rlx/LICENSE: LICENSE

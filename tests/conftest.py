@@ -27,6 +27,7 @@ WITHOUT_SERVICES = {
     "test_known_answers",
     "test_svg_and_caps",
     "test_judge",
+    "test_kernel",
 }
 """The slow tests in these files start no server, so any worker may run them."""
 

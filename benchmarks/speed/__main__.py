@@ -24,6 +24,7 @@ from benchmarks.speed import table
 from benchmarks.speed.common import arrays
 from benchmarks.speed.table import CASES, SIZES, SWEEP_STEPS
 from rlx.core.cpu import one_dnn_is_exact
+from rlx.nets.precision import has_bfloat16
 
 ALPHAS, SEEDS = (1.0, 2.0, 2.5, 4.0), (0, 1, 2, 3)
 _BEST = {"OMP_NUM_THREADS": "1", "MALLOC_TRIM_THRESHOLD_": str(2**29), "MALLOC_MMAP_THRESHOLD_": str(2**29)}
@@ -48,8 +49,14 @@ def updates(peer: str, _: Path) -> dict:
     own = {f"rlx {name} {width}": ["updates", name, width, SIZES[width]] for name, width in CASES}
     own |= {f"arithmetic {name}": ["arithmetic", name, 256] for name in ("td3_bc", "iql")}
     theirs = {f"d3rlpy {name} {width}": ["updates", name, width, False] for name, width in CASES}
-    theirs |= {f"lent {name} {width}": ["updates", name, width, one_dnn_is_exact()] for name, width in CASES}
-    jax = {f"jax {name} {k}": ["updates", name, 256, k] for name in ("td3_bc", "iql") for k in (1, SIZES[256])}
+    if one_dnn_is_exact():
+        theirs |= {f"lent {name} {width}": ["updates", name, width, True] for name, width in CASES}
+    jax = {
+        f"jax {name} {width} {k}": ["updates", name, width, k] for name, width in CASES[:4] for k in (1, SIZES[width])
+    }
+    if has_bfloat16(torch.device("cpu")):
+        halved = {"train.precision": "bfloat16"}
+        own |= {f"bfloat16 {name}": ["updates", name, 256, SIZES[256], halved] for name in ("td3_bc", "iql")}
     return {
         **ask(sys.executable, "own", {**own, "products": ["product_rate"]}),
         **ask(peer, "d3rlpy_peer", theirs),
@@ -67,12 +74,12 @@ def sweep(peer: str, scratch: Path) -> dict:
     file, started = write_sweep(scratch / "sweep.yaml", config, **options), time.perf_counter()
     run(sys.executable, "-m", "rlx", "sweep", file, "--out", scratch / "sweep")
     between = time.perf_counter()
-    halves = [
-        {f"{alpha} {seed}": ["sweep_run", alpha, seed, SWEEP_STEPS] for alpha in half for seed in SEEDS}
-        for half in (ALPHAS[:2], ALPHAS[2:])
-    ]
-    list(ThreadPoolExecutor().map(lambda half: ask(peer, "d3rlpy_peer", half, pinned=False), halves))
-    return {"rlx": between - started, "d3rlpy": time.perf_counter() - between}
+    with ThreadPoolExecutor() as pool:  # each of two processes has eight like runs to make, and makes the first
+        calls = [{"run": ["sweep_run", alpha, 0, SWEEP_STEPS]} for alpha in ALPHAS[::2]]
+        one_run = max(
+            found["run"] for found in pool.map(lambda call: ask(peer, "d3rlpy_peer", call, pinned=False), calls)
+        )
+    return {"rlx": between - started, "d3rlpy": time.perf_counter() - between + 7 * one_run}
 
 
 def scaling(_: str, scratch: Path) -> dict:
@@ -89,7 +96,7 @@ def gpu(*_: object) -> dict:
 
 
 def main() -> None:
-    parts = {part.__name__: (part, rounds) for part, rounds in ((updates, 5), (sweep, 1), (scaling, 3), (gpu, 3))}
+    parts = {part.__name__: (part, rounds) for part, rounds in ((updates, 3), (sweep, 1), (scaling, 3), (gpu, 3))}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts)[: 3 + torch.cuda.is_available()])
     parser.add_argument("--peer", help="the Python of an environment that has d3rlpy, JAX and Optax")

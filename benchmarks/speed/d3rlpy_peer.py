@@ -41,8 +41,10 @@ def updates(name: str, width: int, one_dnn: bool) -> float:
     return steps / (times[-1] - times[3])
 
 
-def sweep_run(alpha: float, seed: int, steps: int) -> None:
-    fit("td3_bc", 64, steps, seed, alpha=alpha)
+def sweep_run(alpha: float, seed: int, steps: int) -> float:
+    """The seconds of its updates alone."""
+    times = fit("td3_bc", 64, steps, seed, alpha=alpha)
+    return times[-1] - times[0]
 
 
 if __name__ == "__main__":

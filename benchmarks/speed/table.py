@@ -30,9 +30,12 @@ def compared(work: str, peer: str, pairs: list[tuple[float, float]]) -> str:
 def update_rows(rounds: list[dict]) -> Iterator[str]:
     for name, width in CASES:
         work, key = f"`{name}`, 2×{width}, {SIZES[width]} members", f"{name} {width}"
-        peers = {"d3rlpy": (lambda r, key=key: max(r[f"d3rlpy {key}"], r[f"lent {key}"]))}
+        peers = {"d3rlpy": (lambda r, key=key: max(r[f"d3rlpy {key}"], r.get(f"lent {key}", 0)))}
+        if name in ("td3_bc", "iql"):
+            peers["JAX"] = lambda r, key=key, width=width: max(r[f"jax {key} {k}"] for k in (1, SIZES[width]))
+        if f"bfloat16 {name}" in rounds[0] and width == 256:
+            yield compared(f"{work}, bfloat16", "d3rlpy", [(r[f"bfloat16 {name}"], peers["d3rlpy"](r)) for r in rounds])
         if width == 256 and name in ("td3_bc", "iql"):
-            peers["JAX"] = lambda r, name=name: max(r[f"jax {name} {k}"] for k in (1, SIZES[256]))
             peers["its products alone"] = lambda r, name=name: r["products"] / r[f"arithmetic {name}"]
         if (name, width) == ("iql", 256):
             peers["RLlib's IQL"] = lambda r: r["rllib"]

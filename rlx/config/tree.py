@@ -87,6 +87,8 @@ class TrainSettings:
     """Which of that run's checkpoints (`--step`). An unfinished run is taken only if this is set."""
     device: str = "auto"
     """auto, cpu, cuda or cuda:N."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """Of the products between the agent's hidden layers, as it trains. All else stays in float32."""
     cuda_graphs: bool = False
     """Keep the dataset on the GPU, and replay the agent's and the phases' updates as CUDA graphs."""
     threads: Annotated[int, Range(at_least=1, at_most=4096)] = 1
@@ -134,7 +136,7 @@ class Config:
     @functools.cached_property
     def _flat(self) -> dict[str, Any]:
         keys = schema(type(self.hp))
-        return dict(zip(keys, _getter(type(self.hp))(self), strict=True))
+        return dict(zip(keys, _getter(tuple(keys))(self), strict=True))
 
     def replace(self, changes: dict[str, Any]) -> "Config":
         """A copy with some dotted keys changed. The values are not checked."""
@@ -144,7 +146,7 @@ class Config:
 
 
 def _replaced(section: Any, changes: dict[str, Any]) -> Any:
-    direct, nested = {}, defaultdict[str, dict[str, Any]](dict)
+    direct, nested = dict[str, Any](), defaultdict[str, dict[str, Any]](dict)
     for key, value in changes.items():
         name, _, rest = key.partition(".")
         (nested[name] if rest else direct)[rest or name] = value
@@ -153,8 +155,8 @@ def _replaced(section: Any, changes: dict[str, Any]) -> Any:
 
 
 @functools.cache
-def _getter(params: type) -> Callable[[Config], tuple[Any, ...]]:
-    return operator.attrgetter(*schema(params))
+def _getter(keys: tuple[str, ...]) -> Callable[[Config], tuple[Any, ...]]:
+    return operator.attrgetter(*keys)
 
 
 @functools.cache

@@ -36,6 +36,11 @@ class Scaler:
         gain = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
         return np.array(self.center), spread, gain
 
+    @property
+    def center_and_gain(self) -> tuple[np.ndarray, np.ndarray]:
+        """`scale` subtracts the first, and multiplies by the second."""
+        return self._arrays[0], self._arrays[2]
+
     def scale(self, values: np.ndarray) -> np.ndarray:
         """[..., column], as float32."""
         center, _, gain = self._arrays
@@ -73,7 +78,7 @@ class Units:
     """Where costs come from besides the limits."""
 
     @functools.cached_property
-    def _actions(self) -> Scaler:
+    def action_scaler(self) -> Scaler:
         return Scaler.between(np.array(self.action_low), np.array(self.action_high))
 
     @property
@@ -123,7 +128,7 @@ class Units:
         """[..., column]: clipped into [-1, 1], or as the numbers of the choices if discrete."""
         if self.spaces.action_values:
             return np.searchsorted(np.array(self.spaces.action_values, dtype=actions.dtype), actions)
-        return self._actions.scale(actions).clip(-1, 1)
+        return self.action_scaler.scale(actions).clip(-1, 1)
 
     def scale_moves(self, actions: np.ndarray, previous: np.ndarray) -> np.ndarray:
         """[..., column]: the move from each previous action, as a share of `max_move`, clipped into [-1, 1]."""
@@ -136,4 +141,4 @@ class Units:
         if self.spaces.action_values:
             values = np.array(self.spaces.action_values)
             return (values.astype(np.int64) if self.spaces.whole_actions else values)[scaled[..., 0]]
-        return self._actions.unscale(scaled).clip(self.action_low, self.action_high)
+        return self.action_scaler.unscale(scaled).clip(self.action_low, self.action_high)

@@ -15,6 +15,8 @@ from rlx.core.members import choose_device
 from rlx.data.ingest.loading import unmended
 from rlx.jobs.data_checks import announce_data
 from rlx.jobs.job import Job
+from rlx.kernel.library import path_text
+from rlx.nets.precision import has_bfloat16
 from rlx.runs.opening import open_run
 from rlx.runs.results import Run
 from rlx.runs.run_folder import RunFolder
@@ -36,6 +38,12 @@ def announce(job: Job) -> None:
     announce_data(job.config, job.problem)
     if warning := idle_warning(job.config):
         log.warning(warning)
+    train = job.config.train
+    log.info(f"Updates run on {path_text(device := choose_device(train.device), train.threads)}.")
+    if train.precision == "bfloat16" and not has_bfloat16(device):
+        log.warning(
+            "This processor has no bfloat16 instructions. It rounds as if it had, and is slower than in float32."
+        )
     data, name = job.config.data, job.config.model.model_name
     if (data.limits or data.max_cost_rate is not None) and not registry.main_form(name).keeps_costs:
         log.warning(f"{name} ignores limits and costs, so they are only measured. svg and caps keep to them.")
@@ -90,7 +98,7 @@ def _train_stack(job: Job, run: RunFolder, seeds: list[int], stopping: Callable[
         try:
             if loop.train_phases(stopping):
                 resumed = f", from step {loop.step:,}" if loop.step else ""
-                log.info(f"Training seeds {seeds} on {loop.members.device} in {run.folder}{resumed}.")
+                log.info(f"Training seeds {seeds} in {run.folder}{resumed}.")
                 with ProgressBar(loop) as bar:
                     loop.callbacks.append(bar)
                     loop.run(stop=stopping)

@@ -11,11 +11,17 @@ from rlx.core.members import Members
 from rlx.core.state import Stateful
 
 
+def _aligned(flat: Tensor) -> Tensor:
+    """A copy in which each network starts on a multiple of 64 bytes, as a GPU's quick products need."""
+    size = flat.shape[2]
+    return flat.new_zeros(*flat.shape[:2], size + -size % 16)[:, :, :size].copy_(flat)
+
+
 class Weights(Stateful):
     """Parameters of `copies` like networks for each member.
 
-    `flat` is [member, copy, parameter]. `parts` are views of it, each [member * copy, ...], and are
-    the leaves that gradients are taken for.
+    `flat` is [member, copy, parameter], with padding between networks that is never stored. `parts`
+    are views of it, each [member * copy, ...], and are the leaves that gradients are taken for.
     """
 
     decays = True
@@ -24,7 +30,7 @@ class Weights(Stateful):
     def __init__(self, initial: Sequence[Tensor]) -> None:
         """`initial` holds the parts' starting values, each [member, copy, ...]."""
         self._shapes = [part.shape[2:] for part in initial]
-        self._bind(torch.cat([part.flatten(2) for part in initial], dim=2), learn=True)
+        self._bind(_aligned(torch.cat([part.flatten(2) for part in initial], dim=2)), learn=True)
 
     def _bind(self, flat: Tensor, *, learn: bool) -> None:
         self.flat = flat
@@ -41,7 +47,7 @@ class Weights(Stateful):
 
     def target(self) -> Self:
         """A copy that takes no gradients, and moves only by `track`."""
-        return self._rebound(self.flat.clone())
+        return self._rebound(_aligned(self.flat))
 
     def first(self, copies: int = 1) -> Self:
         """A view of each member's first copies. Gradients reach its inputs, not its weights.

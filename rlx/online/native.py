@@ -17,6 +17,7 @@ from rlx.data.batches.sampling import Batch, Sampler
 from rlx.envs.rollout import TransitionBatch
 from rlx.evaluation.policies import ONLINE, StackPolicy
 from rlx.nets.optimizer import Adam
+from rlx.nets.precision import precision
 from rlx.online.interfaces import Context, Strategy
 from rlx.training.data import TrainingData
 
@@ -79,7 +80,7 @@ class NativeStrategy(Strategy):
     def _update(self, batch: Batch) -> None:
         for plugin in self._context.plugins:
             batch = plugin.edit_batch(batch)
-        with updating():
+        with updating(), precision(self._config.train.precision):
             self._metrics.append({name: value.detach() for name, value in self.algorithm.update(batch).items()})
         self._updates += 1
 

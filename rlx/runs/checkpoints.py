@@ -50,6 +50,8 @@ class Progress:
     """Each metric's total and count since the last summary, so that resuming does not change its curve."""
     pending: tuple[str, ...] = ()
     """Work that is due at this step and not yet done, such as its evaluation. A resumed run does it first."""
+    path: str = "torch"
+    """What made the updates: a form of the native kernel, torch on a CPU, or cuda. Each rounds in its own way."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -101,5 +101,5 @@ def _commit(folder: Path) -> str | None:
         return None
     with contextlib.suppress(OSError, subprocess.SubprocessError):
         command = ["git", "rev-parse", "--verify", "HEAD"]
-        return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout.strip()
+        return subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout.decode().strip()
     return None

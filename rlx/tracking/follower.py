@@ -25,6 +25,7 @@ import filelock
 from rlx.core.credentials import Address, redact
 from rlx.core.records import digest, parse
 from rlx.core.storage import Folder, open_folder
+from rlx.core.storage.outages import expect_answers
 from rlx.runs.destination import in_ray_job
 from rlx.tracking.target import Target
 
@@ -86,7 +87,7 @@ def main() -> None:
         os._exit(0)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the job gets it too, and its end is what ends this process
     gc.set_threshold(100_000)  # most of a short run's tracking is imports, which make no garbage
-    reports = os.fdopen(os.dup(1), "w")
+    reports = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(2, 1)  # whatever the libraries print stays out of the reports
     with contextlib.suppress(Exception):  # the first sync reports any failure
         importlib.import_module("mlflow.store.tracking.sqlalchemy_store")
@@ -96,6 +97,7 @@ def main() -> None:
     if in_ray_job():
         os.chdir(Path.home())  # the job's working folder goes when the job does
     os.environ.update(orders["environment"])
+    expect_answers(patience=2)  # the next sync tries again, and the last must not hold up Ctrl-C
     folder, target = open_folder(orders["folder"]), parse(Target, orders["target"])
     ended = threading.Event()
 

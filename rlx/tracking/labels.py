@@ -22,8 +22,9 @@ def dataset_name(run: Run) -> str:
 
 def run_name(run: Run, *, in_sweep: bool) -> str:
     """Such as `iql on hopper.hdf5, expectile=0.7`. A run of its own ends with its folder's name."""
+    folder = "/".join(run.run_dir.split("/")[-2:]) if run.id == "agent" else run.id  # D2C names every run so
     setting = params_text({key: value for key, value in run.params.items() if key != "data.path"})
-    return ", ".join(filter(None, [f"{run.algorithm} on {dataset_name(run)}", setting if in_sweep else run.id]))[:230]
+    return ", ".join(filter(None, [f"{run.algorithm} on {dataset_name(run)}", setting if in_sweep else folder]))[:230]
 
 
 def parameters(folder: RunFolder, seed: int | None = None) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from rlx.tracking.policy_model import write_policy
 from rlx.tracking.target import Target
 
 _STATUS = {"finished": "FINISHED", "stopped": "KILLED", "diverged": "FAILED", "failed": "FAILED"}
+_TRAINING_VIEW = "workflowType=machine_learning"
 
 
 def _status(status: str, active: bool) -> str:
@@ -48,11 +49,11 @@ class MlflowMirror:
         self._failed_upload, page = None, f"#/experiments/{self._store.experiment}/runs"
         if self._sweep.exists():
             top = self._sync_sweep(active)
-            page += "?searchFilter=" + quote(f"tags.rlx.sweep = '{self._sweep.record.uid}'")
+            page += f"?{_TRAINING_VIEW}&searchFilter=" + quote(f"tags.rlx.sweep = '{self._sweep.record.uid}'")
         else:
             run = RunFolder(self._folder)
             top = self._sync_run(run, run.result(active=active), {}, active)
-            page += f"/{top.id}"
+            page += f"/{top.id}?{_TRAINING_VIEW}"
         return {
             "tracking_uri": self._target.uri,
             "experiment_id": self._store.experiment,
@@ -115,7 +116,7 @@ class MlflowMirror:
         self, folder: RunFolder, run: Run, member: Member, curves: Curves, tags: dict[str, Any], active: bool
     ) -> None:
         seed, status = member.seed, _status(member.status, active)
-        name, uid = f"{tags['rlx.setting']}, seed {seed}", f"{folder.record.uid}s{seed}"
+        name, uid = f"seed {seed} of {tags['rlx.setting']}", f"{folder.record.uid}s{seed}"
         tracked = self._store.run(uid, name, tags, lambda: labels.times(folder, [seed])[0])
         if tracked.version != (version := f"{status} {member.steps} {len(run.changes)} {name}"):
             own = {"mlflow.runName": name, "rlx.status": member.status, "rlx.reason": member.reason}

@@ -14,6 +14,7 @@ from rlx.core.cpu import threads, updating
 from rlx.core.members import Members
 from rlx.core.streams import BLOCK
 from rlx.data.batches.sampling import Batch, Sampler
+from rlx.nets.precision import precision
 from rlx.phases.base import Phase
 from rlx.training.graphs import Replayer, cuda_capture
 from rlx.training.loop import Loop
@@ -25,6 +26,7 @@ class BatchLoop(Loop):
     def __init__(self, learner: Algorithm | Phase, settings: TrainSettings, members: Members) -> None:
         super().__init__(settings, members)
         self.learner = learner
+        self._precision = "float32" if isinstance(learner, Phase) else settings.precision  # phases are shared by runs
         # A saved run keeps the setting, and may have its dynamics trained later where there is no GPU.
         self._graphs = settings.cuda_graphs and members.device.type == "cuda"
         self.replayer = Replayer(learner, cuda_capture(members.device)) if self._graphs else None
@@ -67,7 +69,7 @@ class BatchLoop(Loop):
         self._require_whole()
         sampler, started = self._sampler, time.perf_counter()
         self.update_interrupted = True
-        with threads(self.settings.threads), updating():
+        with threads(self.settings.threads), updating(), precision(self._precision):
             self._add_up(self._learn([sampler.batch(step) for step in range(self.step, until)]))
         self.step, self.update_interrupted = until, False
         if self.members.device.type == "cuda" and self.due(self.settings.summary_freq):

@@ -18,6 +18,7 @@ from rlx.core.members import Members
 from rlx.data.batches.buffer import is_buffered
 from rlx.evaluation.policies import ONLINE
 from rlx.evaluation.scoring import Episodes
+from rlx.kernel.library import path_name
 from rlx.runs.checkpoints import MemberState, Progress, Row, Status
 
 
@@ -41,6 +42,7 @@ class Loop(ABC):
         """Set by the loop's recorder, if it has one."""
         self.pending: tuple[str, ...] = ()
         """Work that is due at this step and not yet done. A checkpoint records it."""
+        self.path = path_name(members.device, settings.threads)
         self.step = 0
         self.seconds = 0.0
         self.update_interrupted = False
@@ -157,6 +159,7 @@ class Loop(ABC):
             returns=self._returns[member],
             sums={name: (total[member].item(), count) for name, (total, count) in self._sums.items()},
             pending=self.pending,
+            path=self.path,
         )
 
     def snapshot(self) -> list[MemberState]:

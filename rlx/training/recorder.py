@@ -1,12 +1,14 @@
 """Keeping a loop's members on disk, and resuming them."""
 
 import dataclasses
+import logging
 import math
 import time
 
 from rlx.runs.checkpoints import RETURN, MemberFolder, MemberState
 from rlx.training.loop import Loop
 
+log = logging.getLogger("rlx")
 _PROGRESS_SECONDS = 5
 """How often curves are written between checkpoints, for those who are watching."""
 
@@ -43,6 +45,8 @@ class Recorder:
         step = min((saved for saved, lost in zip(steps, diverged, strict=True) if not lost), default=max(steps))
         if furthest_behind := states[steps.index(step)]:
             loop.restore([_at_step_of(furthest_behind, state or furthest_behind) for state in states])
+            if (path := furthest_behind.progress.path) != loop.path and not loop.finished:
+                log.warning(f"This run began on the path {path} and goes on with {loop.path}, which rounds otherwise.")
         self._ahead = {index: step for index, step in enumerate(steps) if step > loop.step}
         loop.pauses = tuple(int(step) for step in self._ahead.values())
         for index, manifest in enumerate(member.manifest() for member in self._members):

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from rlx.config.sweep import Resources
 from rlx.core.errors import ConfigError
 from rlx.core.wording import counted
-from rlx.tune.ray_internals import autoscaler_gives_up_on
+from rlx.rllib.ray_internals import autoscaler_gives_up_on
 
 log = logging.getLogger("rlx")
 

@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from rlx.config.sweep import Resources
 from rlx.core.credentials import redact
 from rlx.core.errors import RlxError
-from rlx.tune.capacity import require_room_here
-from rlx.tune.ray_internals import entrypoint_shown_as, loopback_only, started_by_this_process
 
 _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -36,6 +34,9 @@ def set_environment() -> None:
 def connected(resources: Resources) -> Iterator[None]:
     """Join the cluster at RAY_ADDRESS, which a Ray job sets. Without one, start Ray for this sweep alone."""
     import ray
+
+    from rlx.rllib.ray_internals import entrypoint_shown_as, loopback_only, started_by_this_process
+    from rlx.tune.capacity import require_room_here
 
     if ray.is_initialized():
         if started_by_this_process():

@@ -18,9 +18,9 @@ from rlx.data.readers.sources import MissingData
 from rlx.jobs.job import AgentLoop
 from rlx.rllib import algorithm_class
 from rlx.rllib.algorithm import RlxAlgorithm
+from rlx.rllib.ray_internals import storage_of
 from rlx.training.recorder import Recorder
 from rlx.tune.assignment import Assignment
-from rlx.tune.ray_internals import trainable_storage
 
 
 class SweepTrial(tune.Trainable):
@@ -68,7 +68,7 @@ class SweepTrial(tune.Trainable):
         kind = algorithm_class(self.assignment.config["model.model_name"])
         config = kind.get_default_config()
         config.imports = ()  # the run's own copy is loaded, and the user's file may have been edited since
-        return kind(config, driver=self.assignment, storage=trainable_storage(self))
+        return kind(config, driver=self.assignment, storage=storage_of(self))
 
     def train(self) -> dict[str, Any]:
         result = super().train()

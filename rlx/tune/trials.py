@@ -22,13 +22,13 @@ from rlx.core import trust
 from rlx.core.credentials import redact
 from rlx.core.errors import RlxError
 from rlx.core.storage import Folder
+from rlx.rllib.ray_internals import error_text, experiment_storage, slim
 from rlx.runs.sweep_folder import Stack
 from rlx.tune.asha import AshaScheduler
 from rlx.tune.assignment import Assignment
 from rlx.tune.callbacks import Guarded, keep_logs, trial_name, trial_params
 from rlx.tune.capacity import CapacityWatch, bundle
 from rlx.tune.plan import with_resources
-from rlx.tune.ray_internals import error_text, experiment_storage, slim
 from rlx.tune.search import Search, TrialPlan
 from rlx.tune.trainable import SweepTrial
 

@@ -22,7 +22,6 @@ for name in "SIGKILL SIGHUP SIGALRM SIGUSR1 SIGPIPE alarm setitimer pthread_sigm
     delattr(signal, name)
 sys.modules.update(dict.fromkeys(["fcntl", "resource", "pwd", "grp", "termios"]))
 warnings.filterwarnings("error", category=EncodingWarning, module="rlx")
-warnings.filterwarnings("ignore", category=EncodingWarning, module="rlx.runs.provenance")  # git's hash is ASCII
 
 from rlx.cli.main import main
 

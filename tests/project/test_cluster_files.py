@@ -20,7 +20,7 @@ from rlx.config.sweep import read_sweep
 CLUSTER = ROOT / "cluster"
 LAUNCHERS = ["local", "aws", "gcp"]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
-BUILD_NEEDS = {"pyproject.toml", "constraints.txt", "README.md", "LICENSE", "rlx", "tune_configs"}
+BUILD_NEEDS = {"hatch_build.py", "pyproject.toml", "constraints.txt", "README.md", "LICENSE", "rlx", "tune_configs"}
 
 
 def launcher(name):

@@ -1,6 +1,7 @@
 """A team's week: a paper's sweep as a Ray job on two nodes, with an MLflow server."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -33,7 +34,6 @@ def test_a_sweep_is_stopped_resumed_and_grown_as_a_job_and_read_when_the_cluster
     pendulum, tmp_path, monkeypatch
 ):
     from mlflow import MlflowClient
-    from ray.job_submission import JobSubmissionClient
 
     Path("project").mkdir()
     shutil.copy(ROOT / "examples/critic_weighted_cloning.py", "project")
@@ -50,12 +50,24 @@ def test_a_sweep_is_stopped_resumed_and_grown_as_a_job_and_read_when_the_cluster
     names = ["bc", "iql", "cwc"]
     write_sweep("project/s.yaml", config, space={"model.model_name": {"grid": names}, "data.path": {"grid": datasets}})
 
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    subprocess.run(["ray", "get-auth-token", "--generate"], check=True, capture_output=True)
     node = ["ray", "start", "--block", "--num-cpus=1", "--object-store-memory=80000000"]
     head = [*node, "--head", f"--port={port}", f"--dashboard-port={dashboard}", f"--temp-dir={Path.home()}/job"]
     agent = free_port()
-    worker = [*node, f"--address=127.0.0.1:{port}", f"--dashboard-agent-listen-port={agent}"]
+    worker = [
+        *node,
+        "--node-ip-address=127.0.0.1",
+        f"--temp-dir={Path.home()}/other",
+        f"--address=127.0.0.1:{port}",
+        f"--dashboard-agent-listen-port={agent}",
+    ]
     submit = [ROOT / "cluster/submit.sh", "s.yaml", out]
-    options = {"cwd": "project", "env": {**os.environ, "RAY_ADDRESS": f"http://127.0.0.1:{dashboard}"}, "text": True}
+    options = {
+        "cwd": "project",
+        "env": {**os.environ, "PYTHONUNBUFFERED": "1", "RAY_ADDRESS": f"http://127.0.0.1:{dashboard}"},
+        "text": True,
+    }
 
     def statuses():
         runs = client.search_runs([client.get_experiment_by_name("rlx").experiment_id])
@@ -63,19 +75,21 @@ def test_a_sweep_is_stopped_resumed_and_grown_as_a_job_and_read_when_the_cluster
 
     with mlflow_server(tmp_path, tracking):
         client = MlflowClient(uri)
-        with service(head, dashboard), service(worker, agent):
+        with (
+            service(head, dashboard),
+            service(worker, agent, env={**os.environ, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}),
+        ):
             first = subprocess.Popen(
                 submit, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True, **options
             )
             wait_for(lambda: gate.read_text() and client.get_experiment_by_name("rlx"), process=first)
-            jobs = JobSubmissionClient(f"http://127.0.0.1:{dashboard}")
-            (job,) = (job for job in jobs.list_jobs() if job.submission_id)
-            subprocess.run(["ray", "job", "stop", job.submission_id], check=True, capture_output=True, **options)
+            job = re.search(r"raysubmit_\w+", next(line for line in first.stdout if "raysubmit_" in line))[0]
+            subprocess.run(["ray", "job", "stop", job], check=True, capture_output=True, **options)
             first.communicate()
             wait_for(lambda: statuses().get("s") == "KILLED")
             stopped, table = statuses(), rlx.load_results(out)
             assert {"FINISHED", "KILLED"} == set(stopped.values())
-            seeds_done = [name for name, status in stopped.items() if status == "FINISHED" and ", seed " in name]
+            seeds_done = [name for name, status in stopped.items() if status == "FINISHED" and name.startswith("seed ")]
             assert len(seeds_done) == sum(table.status == "finished")
 
             gate.unlink()
@@ -84,7 +98,10 @@ def test_a_sweep_is_stopped_resumed_and_grown_as_a_job_and_read_when_the_cluster
                 done = subprocess.run([*submit, *more], capture_output=True, timeout=900, **options)
                 assert done.returncode == 0, done.stdout + done.stderr
             assert written == {file: file.stat().st_mtime_ns for file in written}
-            assert len(list(Path.home().glob("job/session_latest/logs/raylet*.out"))) == 2
+            for home in ("job", "other"):  # both nodes have held trials
+                assert any(
+                    "SweepTrial" in log.read_text() for log in Path.home().glob(f"{home}/session_2*/logs/worker*")
+                )
 
         shutil.rmtree("project")
         cells = cli("report", out, "--table=csv", "--json").json["cells"]
@@ -102,5 +119,5 @@ def test_a_sweep_is_stopped_resumed_and_grown_as_a_job_and_read_when_the_cluster
         mean = next(cell["mean"] for cell in cells if (cell["dataset"], cell["setting"]) == ("few.hdf5", names[2]))
         assert mine.data.metrics["eval/return_mean"] == pytest.approx(mean)
         monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
-        tracked = rlx.load_policy(f"runs:/{runs[mine.info.run_name + ', seed 4'].info.run_id}/policy")
+        tracked = rlx.load_policy(f"runs:/{runs['seed 4 of cwc on few.hdf5'].info.run_id}/policy")
         assert tracked.act([1, 0, 0]) == rlx.load_policy(mine.data.tags["rlx.run_dir"], 4).act([1, 0, 0])

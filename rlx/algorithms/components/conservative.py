@@ -129,8 +129,7 @@ class ConservativeLearner(Stateful):
         size = self._setup.action_size
         self.temperature_optimizer.step(temperature_loss(self.log_temperature[0], log_density, action_size=size))
         self.actor_optimizer.step(actor_loss)
-        self.critic_optimizer.step(q_loss)
-        self.target_critics.track(self.critics, self._setup.target_rate)
+        self.critic_optimizer.step(q_loss, target=(self.target_critics, self._setup.target_rate))
         measures = {"gap": gap.mean(dim=1), "temperature": temperature, "q_target": target.mean(dim=1)}
         return {"critic_loss": q_loss, "actor_loss": actor_loss, **measures}
 

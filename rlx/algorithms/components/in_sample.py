@@ -81,6 +81,5 @@ class InSampleLearner(Stateful):
         self.actor_optimizer.step(actor_loss, rate_scale=self._actor_decay(batch.progress))
 
         q_loss = critic_loss(self.critics(batch.observations, batch.actions), batch.rewards + batch.discounts * next_v)
-        self.critic_optimizer.step(q_loss)
-        self.target_critics.track(self.critics, self._target_rate)
+        self.critic_optimizer.step(q_loss, target=(self.target_critics, self._target_rate))
         return {"value_loss": v_loss, "actor_loss": actor_loss, "critic_loss": q_loss, "value": v.mean(dim=1)}

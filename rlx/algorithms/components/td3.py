@@ -77,7 +77,6 @@ class TD3Learner(Stateful):
 
     def fit_actor(self, loss: Tensor) -> Metrics:
         """Step the actor, and then both targets."""
-        self.actor_optimizer.step(loss)
-        self.target_actor.track(self.actor, self._target_rate)
+        self.actor_optimizer.step(loss, target=(self.target_actor, self._target_rate))
         self.target_critics.track(self.critics, self._target_rate)
         return {"actor_loss": loss}

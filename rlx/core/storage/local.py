@@ -15,6 +15,10 @@ class LocalFolder(Folder):
         self.path = Path(path).expanduser().resolve()
         self.location = self.path.as_posix()  # with forward slashes on Windows too, as in a URL
 
+    @property
+    def parent(self) -> "LocalFolder":
+        return LocalFolder(self.path.parent)
+
     def read(self, name: str) -> bytes | None:
         try:
             return (self.path / name).read_bytes()

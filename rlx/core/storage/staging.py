@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,9 +22,21 @@ def staged(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield partial
-        partial.replace(path)
+        _replace(partial, path)
     finally:
         _remove(partial)
+
+
+def _replace(partial: Path, path: Path) -> None:
+    """Windows replaces neither an empty folder, nor a file while a reader such as the tracker has it open."""
+    if partial.is_dir() and path.is_dir():
+        path.rmdir()
+    for _ in range(40 if os.name == "nt" else 0):
+        with contextlib.suppress(PermissionError):
+            partial.replace(path)
+            return
+        time.sleep(0.05)
+    partial.replace(path)
 
 
 def new_path(name: str) -> Path:

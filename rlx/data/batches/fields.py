@@ -10,6 +10,7 @@ from rlx.data.batches.history import previous_rows, scaled_observations
 from rlx.data.dataset import Dataset
 from rlx.data.limits import limit_costs
 from rlx.data.units import Units
+from rlx.kernel.gathering import gather_scaled
 
 
 class Fields:
@@ -27,16 +28,19 @@ class Fields:
         dataset, units, last = self.dataset, self._units, self._last(rows)
         match name:
             case "observations":
-                return scaled_observations(dataset, units, rows).swapaxes(-1, -2)
+                return self._observations(rows, following=False)
             case "next_observations" | "successors":
                 rows = last if name == "next_observations" else rows
-                return scaled_observations(dataset, units, rows, following=True).swapaxes(-1, -2)
+                return self._observations(rows, following=True)
             case "actions" | "next_actions":
                 rows = rows if name == "actions" else np.minimum(last + 1, self._episode_end(rows))
                 if units.max_move is None:
                     return self.gather("applied_actions", rows)
                 now, before = (dataset.actions.take(at, axis=0) for at in (rows, previous_rows(dataset, rows)))
                 return units.scale_moves(now, before).swapaxes(-1, -2)
+            case "applied_actions" if not units.spaces.discrete:
+                scaled = gather_scaled(dataset.actions, rows, *units.action_scaler.center_and_gain)
+                return scaled.clip(-1, 1, out=scaled)
             case "applied_actions":
                 return units.scale_actions(dataset.actions.take(rows, axis=0)).swapaxes(-1, -2)
             case "past_actions":
@@ -60,6 +64,13 @@ class Fields:
             case "other_costs" if dataset.costs is not None:
                 return dataset.costs.take(rows) - limit_costs(units.limits, dataset.next_observations.take(rows, 0))
         raise ValueError(f"A batch of this dataset has no field {name!r}.")
+
+    def _observations(self, rows: np.ndarray, *, following: bool) -> np.ndarray:
+        dataset, units = self.dataset, self._units
+        table = dataset.next_observations if following else dataset.observations
+        if units.history == 1 and not units.previous_actions:
+            return gather_scaled(table, rows, *units.observations.center_and_gain)
+        return scaled_observations(dataset, units, rows, following=following).swapaxes(-1, -2)
 
     def _summed(self, values: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, last: np.ndarray) -> np.ndarray:
         """The discounted sum over each backup's steps."""

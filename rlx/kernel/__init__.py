@@ -1,0 +1,1 @@
+"""The native kernel behind `MLP` and `Adam` on a CPU."""
