@@ -9,7 +9,7 @@
 
 #define UNROLLED _Pragma("GCC unroll 16")
 #if defined(__AVX__) && (LANES <= 8 || defined(__AVX512F__))
-#define IN_REGISTER(vector) asm("" : "+v"(vector))  // or GCC loads it again for each use
+#define IN_REGISTER(vector) asm("" : "+v"(vector))
 #else
 #define IN_REGISTER(vector)
 #endif

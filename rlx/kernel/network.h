@@ -87,7 +87,7 @@ static Hidden hidden(const Networks& n, const float* const* parts, int64_t offse
 static void take(const float* from, int64_t batch, int rows, int columns, float* to, int64_t pitch) {
   for (int row = 0; row < rows; row++) {
     at(to + row * pitch + whole_vectors(columns) - LANES) = Vector{};
-    memcpy(to + row * pitch, from + row * batch, 4 * columns);
+    copy(to + row * pitch, from + row * batch, columns);
   }
 }
 
@@ -111,7 +111,7 @@ static void forward(const Networks& n, const float* const* parts, const float* i
         }
       }
       for (int row = 0; row < n.sizes[n.depth]; row++)
-        memcpy(outputs + ((int64_t)net * n.sizes[n.depth] + row) * n.batch + first, in + row * pitch, 4 * given);
+        copy(outputs + ((int64_t)net * n.sizes[n.depth] + row) * n.batch + first, in + row * pitch, given);
     }
 }
 

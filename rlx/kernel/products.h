@@ -74,34 +74,38 @@ static const float* transpose(const float* weights, int rows, int depth, float* 
 
 // A weight's gradient is the product of two rows along the batch, so nothing needs transposing.
 template <int R, int C>
-static inline void dots(const float* slopes, const float* in, int64_t pitch, int columns, float* out, int inputs) {
-  Vector sums[R][C] = {};
-  for (int k = 0; k < columns; k += LANES) {
-    Vector held[C];
-    UNROLLED for (int c = 0; c < C; c++) held[c] = at(in + c * pitch + k);
-    UNROLLED for (int r = 0; r < R; r++) {
-      Vector slope = at(slopes + r * pitch + k);
-      IN_REGISTER(slope);
-      UNROLLED for (int c = 0; c < C; c++) sums[r][c] += slope * held[c];
+static void dots(const float* slopes, const float* in, int64_t pitch, int columns, float* out, int64_t inputs) {
+  Vector sums[R][4] = {};
+  _Pragma("GCC unroll 2") for (int k = 0; k < columns; k += LANES) {
+    Vector held[R];
+    UNROLLED for (int r = 0; r < R; r++) held[r] = at(slopes + r * pitch + k);
+    UNROLLED for (int c = 0; c < C; c++) {
+      Vector value = at(in + c * pitch + k);
+      IN_REGISTER(value);  // or GCC loads it again for each use
+      UNROLLED for (int r = 0; r < R; r++) sums[r][c] += held[r] * value;
     }
   }
-  UNROLLED for (int r = 0; r < R; r++)
-    UNROLLED for (int c = 0; c < C; c++) out[(int64_t)r * inputs + c] += total(sums[r][c]);
+  UNROLLED for (int r = 0; r < R; r++) {
+    Four row = totals(folded(sums[r][0]), folded(sums[r][1]), folded(sums[r][2]), folded(sums[r][3]));
+    if (C == 4) *(Four*)(out + r * inputs) += row;
+    else UNROLLED for (int c = 0; c < C; c++) out[r * inputs + c] += row[c];
+  }
 }
 
-static void add_gradients(
-    const float* slopes, int outputs, const float* in, int inputs, int64_t pitch, int columns, float* weights, float* biases) {
-  for (int first = 0; first < inputs; first += 18) {  // so many rows of `in` stay in the first cache
-    const int last = first + 18 < inputs ? first + 18 : inputs;
-    for (int o = 0; o < outputs; o += o + 4 <= outputs ? 4 : 1)
-      for (int i = first; i < last; i += i + 3 <= last ? 3 : 1) {
-        auto some = o + 4 <= outputs ? (i + 3 <= last ? dots<4, 3> : dots<4, 1>) : (i + 3 <= last ? dots<1, 3> : dots<1, 1>);
-        some(slopes + o * pitch, in + i * pitch, pitch, columns, weights + (int64_t)o * inputs + i, inputs);
-      }
-  }
-  for (int o = 0; o < outputs; o++) {
-    Vector sum = {};
-    for (int k = 0; k < columns; k += LANES) sum += at(slopes + o * pitch + k);
-    biases[o] += total(sum);
+static void add_gradients(const float* slopes, int outputs, const float* in, int inputs, int64_t pitch, int columns,
+                          float* weights, float* biases) {
+  constexpr decltype(&dots<1, 1>) by_size[3][4] = {{dots<1, 1>, dots<1, 2>, dots<1, 3>, dots<1, 4>},
+                                                   {dots<2, 1>, dots<2, 2>, dots<2, 3>, dots<2, 4>},
+                                                   {dots<3, 1>, dots<3, 2>, dots<3, 3>, dots<3, 4>}};
+  for (int first = 0; first < inputs; first += 16)  // so many rows of `in` stay in the first cache
+    for (int64_t o = 0; o < outputs; o += 3)
+      for (int i = first; i < least(first + 16, inputs); i += 4)
+        by_size[least(3, outputs - o) - 1][least(4, inputs - i) - 1](
+            slopes + o * pitch, in + i * pitch, pitch, columns, weights + o * inputs + i, inputs);
+  for (int o = 0; o < outputs; o += 4) {
+    Vector sums[4] = {};
+    for (int k = 0; k < columns; k += LANES)
+      UNROLLED for (int r = 0; r < 4; r++) sums[r] += at(slopes + least(o + r, outputs - 1) * pitch + k);
+    for (int r = 0; r < least(4, outputs - o); r++) biases[o + r] += total(sums[r]);
   }
 }

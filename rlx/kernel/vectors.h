@@ -16,12 +16,34 @@ static inline Vector root(Vector x) {
   return x;
 }
 
+typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
+
+static inline Four folded(Vector x) {
+  Four sum = {x[0], x[1], x[2], x[3]};
+  UNROLLED for (int lane = 4; lane < LANES; lane += 4) sum += Four{x[lane], x[lane + 1], x[lane + 2], x[lane + 3]};
+  return sum;
+}
+
+// The sum of each one's four values.
+static inline Four totals(Four a, Four b, Four c, Four d) {
+  Four ab = Four{a[0], b[0], a[1], b[1]} + Four{a[2], b[2], a[3], b[3]};
+  Four cd = Four{c[0], d[0], c[1], d[1]} + Four{c[2], d[2], c[3], d[3]};
+  return Four{ab[0], ab[1], cd[0], cd[1]} + Four{ab[2], ab[3], cd[2], cd[3]};
+}
+
 static inline float total(Vector x) {
-  typedef float Four __attribute__((vector_size(16)));
-  Four fours[LANES / 4], sum = {};
-  memcpy(fours, &x, sizeof x);
-  for (Four four : fours) sum += four;
+  Four sum = folded(x);
   return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}
+
+static inline void copy(float* to, const float* from, int count) {
+  int done = 0;
+  for (; done + LANES <= count; done += LANES) {
+    Vector values = at(from + done);
+    IN_REGISTER(values);  // or GCC calls a general copy, which is slow to start
+    at(to + done) = values;
+  }
+  if (done < count) memcpy(to + done, from + done, 4 * (count - done));
 }
 
 // e^x = 2^n e^r, where n is whole and |r| < ln(2) / 2, so that Taylor's series is exact to float32 by r^7.
