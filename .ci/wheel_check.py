@@ -1,5 +1,7 @@
 """Shows that a built wheel, and an install from a local git URL, each run `rlx demo` outside the checkout.
 
+Each is tried with a compiler, where it must use the native kernel, and without one, where it must use torch.
+
     make wheel-check
 
 The wheel is built from the working tree, and the git URL gives the last commit. Each goes into a fresh venv. To save
@@ -40,6 +42,7 @@ for file in sorted(set(home.rglob("*.py")) - {{home / "__main__.py"}}):
         if not any(name.startswith(own) and extra in str(error) for own, extra in {NEED_EXTRAS}.items()):
             raise
 """
+SAY_PATH = "import torch; from rlx.kernel.library import path_text; print(path_text(torch.device('cpu')))"
 
 
 def run(*command: object, folder: Path = ROOT, **environment: str) -> str:
@@ -47,8 +50,8 @@ def run(*command: object, folder: Path = ROOT, **environment: str) -> str:
     return subprocess.run(words, cwd=folder, env=given, check=True, text=True, stdout=subprocess.PIPE).stdout
 
 
-def pip(*words: object) -> None:
-    run(sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check", *words)
+def pip(compiler: str, *words: object) -> None:
+    run(sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check", "--no-cache-dir", *words, CXX=compiler)
 
 
 @contextlib.contextmanager
@@ -70,10 +73,10 @@ def required(package: Distribution, extra: str, seen: set[tuple[str, str]]) -> I
                     yield from required(found, own, seen)
 
 
-def install(source: object, home: Path) -> Path:
+def install(source: object, home: Path, compiler: str) -> Path:
     """Gives the new venv's site-packages."""
     venv.create(home, symlinks=True)
-    pip("--python", home / "bin/python", "install", "--no-deps", "--no-compile", source)
+    pip(compiler, "--python", home / "bin/python", "install", "--no-deps", "--no-compile", source)
     site = Path(sysconfig.get_path("purelib", vars={"base": home}))
     (installed,) = distributions(name="rlx", path=[str(site)])
     for package in required(installed, "", set()):
@@ -83,16 +86,19 @@ def install(source: object, home: Path) -> Path:
     return site
 
 
-def check(name: str, source: object, files: list[str], scratch: Path) -> None:
+def check(name: str, source: object, files: list[str], scratch: Path, compiler: str) -> None:
     home, work = scratch / name / "venv", scratch / name / "work"
     work.mkdir(parents=True)
     with timed(f"{name}: install"):
-        site = install(source, home)
+        site = install(source, home, compiler)
     if missing := [file for file in (*files, "rlx/cli/quickstart.yaml") if not (site / file).is_file()]:
         sys.exit(f"The {name} install lacks {', '.join(missing)}.")
     with timed(f"{name}: import every module"):
         run(*CONFINED, home / "bin/python", "-c", IMPORT_ALL, folder=work)
-    with timed(f"{name}: rlx demo"):
+    path = run(home / "bin/python", "-c", SAY_PATH, folder=work).strip()
+    if ("rlx's" in path) != (compiler == "c++"):
+        sys.exit(f"The {name} install trains on {path}.")
+    with timed(f"{name}: rlx demo, on {path}"):
         printed = run(*CONFINED, home / "bin/rlx", "demo", "--json", folder=work, RLX_CACHE=str(work / "cache"))
     sweep = json.loads(printed)
     if not sweep["best"] or sweep["mlflow"]["error"]:
@@ -106,12 +112,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="rlx-wheel-") as folder:
         scratch = Path(folder).resolve()
         present = [file for file in run("git", "ls-files", "rlx").splitlines() if (ROOT / file).exists()]
-        with timed("wheel: build"):
-            pip("wheel", "--no-deps", "--wheel-dir", scratch, ROOT)
-        check("wheel", *scratch.glob("*.whl"), present, scratch)
         commit = run("git", "rev-parse", "HEAD").strip()
         committed = run("git", "ls-tree", "-r", "--name-only", commit, "rlx").splitlines()
-        check("git", f"git+{ROOT.as_uri()}@{commit}", committed, scratch)
+        for compiler in ("c++", "no-compiler"):
+            with timed(f"wheel-{compiler}: build"):
+                pip(compiler, "wheel", "--no-deps", "--wheel-dir", scratch / compiler, ROOT)
+            check(f"wheel-{compiler}", *(scratch / compiler).glob("*.whl"), present, scratch, compiler)
+            check(f"git-{compiler}", f"git+{ROOT.as_uri()}@{commit}", committed, scratch, compiler)
 
 
 if __name__ == "__main__":

@@ -41,11 +41,13 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", default=list(CASES))
     parser.add_argument("--out", type=Path, default=Path("runs/learning"))
+    parser.add_argument("--precision", default="float32")
     arguments = parser.parse_args()
     for label in arguments.names:
         name, env, own = CASES[label]
         settings = {**COMMON, **data(arguments.folder, env), "env.external.env_name": env, **own}
-        run = rlx.train(name, overrides=settings, out=arguments.out / label)
+        settings["train.precision"] = arguments.precision
+        run = rlx.train(name, overrides=settings, out=arguments.out / arguments.precision / label)
         seeds = ", ".join("diverged" if m.return_mean is None else f"{m.return_mean:,.0f}" for m in run.members)
         print(
             f"| `{label}` | {run.score_text} | {seeds} | {run.data_return_mean:,.1f} | {run.updates_per_second:.0f} |",
