@@ -15,7 +15,8 @@ from rlx.d2c.data import unit_actions
 from rlx.d2c.scalers import as_array
 from rlx.d2c.script_config import ScriptConfig
 from rlx.d2c.settings import engine_config
-from rlx.envs.making import EnvPlan, env_action, env_action_bounds
+from rlx.envs.actions import env_action, env_action_bounds
+from rlx.envs.making import EnvPlan
 from rlx.evaluation.scoring import Episodes, Scorer
 from rlx.evaluation.settings import EvalSettings
 

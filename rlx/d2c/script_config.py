@@ -16,7 +16,8 @@ from rlx.config.files import dotted
 from rlx.config.tree import ModelSettings
 from rlx.core.errors import ConfigError, suggest
 from rlx.core.spaces import layout_of
-from rlx.envs.making import EnvPlan, env_action_bounds, reference_scores
+from rlx.envs.actions import env_action_bounds
+from rlx.envs.making import EnvPlan, reference_scores
 
 log = logging.getLogger("rlx")
 

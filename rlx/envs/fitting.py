@@ -11,7 +11,7 @@ from rlx.core.spaces import Spaces, action_values_of, layout_of
 from rlx.data.dataset import Dataset
 from rlx.data.scaling import Limits
 from rlx.data.units import Units
-from rlx.envs.making import env_action_bounds
+from rlx.envs.actions import env_action_bounds
 
 
 def check_fit(env: Any, name: str, spaces: Spaces) -> None:

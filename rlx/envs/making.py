@@ -7,8 +7,6 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from rlx.core.errors import ConfigError
 from rlx.core.imports import import_installed, load_module, name_function
 from rlx.core.records import digest
@@ -138,18 +136,6 @@ def _wrap(env: Any, wrapper: dict[str, Any]) -> Any:
     if not (known and hasattr(gymnasium.wrappers, wrapper["name"]) and wrapper.get("kwargs") is not None):
         raise ConfigError(f"The data was logged through the wrapper {wrapper['name']}, which rlx cannot rebuild.")
     return getattr(gymnasium.wrappers, wrapper["name"])(env, **wrapper["kwargs"])
-
-
-def env_action_bounds(env: Any) -> tuple[np.ndarray, np.ndarray] | None:
-    space = env.action_space
-    return (space.low.ravel().astype(float), space.high.ravel().astype(float)) if hasattr(space, "low") else None
-
-
-def env_action(space: Any, action: np.ndarray) -> Any:
-    """A policy's action in the type and shape that the environment takes."""
-    if hasattr(space, "low"):
-        return action.reshape(space.shape).astype(space.dtype).clip(space.low, space.high)
-    return int(action)
 
 
 def reference_scores(env_id: str) -> tuple[float, float] | None:

@@ -9,7 +9,8 @@ import numpy as np
 
 from rlx.core.spaces import flatten, layout_of
 from rlx.core.streams import stream
-from rlx.envs.making import env_action, normalized_score
+from rlx.envs.actions import env_action
+from rlx.envs.making import normalized_score
 from rlx.evaluation.settings import EvalSettings
 
 COST = "rlx_cost"

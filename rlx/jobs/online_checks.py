@@ -5,8 +5,6 @@ import dataclasses
 import math
 from collections.abc import Collection, Iterator
 
-import numpy as np
-
 from rlx.algorithms import registry
 from rlx.algorithms.base import OnlineMode
 from rlx.config.environment import at_own_length, score_scale
@@ -16,14 +14,13 @@ from rlx.config.tree import Config, TrainSettings
 from rlx.core.errors import ConfigError
 from rlx.core.records import digest
 from rlx.core.settings import changed_fields
-from rlx.core.spaces import Spaces, action_values_of, column_names, layout_of, numbered
 from rlx.data.dataset import Dataset
 from rlx.data.settings import DataSettings
-from rlx.data.units import Scaler, Units
 from rlx.envs.fitting import check_bounds, probe
-from rlx.envs.making import DEFAULT_TIME_LIMIT, EnvPlan, env_action_bounds, reference_scores
+from rlx.envs.making import DEFAULT_TIME_LIMIT, EnvPlan, reference_scores
 from rlx.envs.timestep import Timestep
 from rlx.jobs.data_checks import check_training_data
+from rlx.jobs.env_units import env_units
 from rlx.jobs.origin import checked_origin
 from rlx.online.interfaces import Experience
 from rlx.online.scenario import experiences_of
@@ -65,25 +62,6 @@ def with_budget(config: Config, dataset: Dataset | None, typed: Collection[str] 
     if online.budget and given not in (total, TrainSettings.total_train_steps):
         raise ConfigError("online.budget and train.total_train_steps are both set. Leave out the second.")
     return config.replace({"train.total_train_steps": total})
-
-
-def env_units(plan: EnvPlan) -> Units:
-    """With no data to fit a scaler on, observations stay as they are."""
-    with contextlib.closing(plan.make()) as env:
-        layout, values, bounds = (
-            layout_of(env.observation_space),
-            action_values_of(env.action_space),
-            env_action_bounds(env),
-        )
-    low, high = bounds or (np.array(values)[:1], np.array(values)[-1:])
-    if not np.isfinite([low, high]).all():
-        raise ConfigError(f"The actions of {plan.id} have no bounds. Give it some, as RescaleAction does.")
-    names = column_names(layout)
-    spaces = Spaces(
-        layout=layout, observation_names=names, action_names=numbered("actions", len(low)), action_values=values
-    )
-    scaler = Scaler.of(np.zeros(len(names)), np.ones(len(names)))
-    return Units(spaces=spaces, observations=scaler, action_low=tuple(low.tolist()), action_high=tuple(high.tolist()))
 
 
 def check_scenario(config: Config, dataset: Dataset | None) -> Problem:

@@ -16,8 +16,9 @@ from rlx.core.errors import UserError
 from rlx.core.spaces import Policy, action_values_of, layout_of
 from rlx.core.streams import stream
 from rlx.data.writers.minari import destination, write_minari
+from rlx.envs.actions import env_action, env_action_bounds
 from rlx.envs.fitting import check_bounds, check_fit
-from rlx.envs.making import EnvPlan, env_action, env_action_bounds
+from rlx.envs.making import EnvPlan
 from rlx.online.recording import save_experience
 from rlx.runs.run_folder import RunFolder, Step
 from rlx.runs.stored_code import load_algorithm, load_environment

@@ -1,0 +1,30 @@
+"""The units of a run that has an environment and no data."""
+
+import contextlib
+
+import numpy as np
+
+from rlx.core.errors import ConfigError
+from rlx.core.spaces import Spaces, action_values_of, column_names, layout_of, numbered
+from rlx.data.units import Scaler, Units
+from rlx.envs.actions import env_action_bounds
+from rlx.envs.making import EnvPlan
+
+
+def env_units(plan: EnvPlan) -> Units:
+    """With no data to fit a scaler on, observations stay as they are."""
+    with contextlib.closing(plan.make()) as env:
+        layout, values, bounds = (
+            layout_of(env.observation_space),
+            action_values_of(env.action_space),
+            env_action_bounds(env),
+        )
+    low, high = bounds or (np.array(values)[:1], np.array(values)[-1:])
+    if not np.isfinite([low, high]).all():
+        raise ConfigError(f"The actions of {plan.id} have no bounds. Give it some, as RescaleAction does.")
+    names = column_names(layout)
+    spaces = Spaces(
+        layout=layout, observation_names=names, action_names=numbered("actions", len(low)), action_values=values
+    )
+    scaler = Scaler.of(np.zeros(len(names)), np.ones(len(names)))
+    return Units(spaces=spaces, observations=scaler, action_low=tuple(low.tolist()), action_high=tuple(high.tolist()))
