@@ -15,13 +15,14 @@ from rlx.core.settings import Count
 from rlx.core.spaces import Policy
 from rlx.core.storage import Folder, open_folder
 from rlx.data.dataset import Dataset
+from rlx.jobs.from_python import as_strategy, with_environment
 from rlx.jobs.inspection import checked_dataset
 from rlx.jobs.job import UserObjects
 from rlx.jobs.offline import OfflineJob
 from rlx.jobs.online import OnlineJob
 from rlx.jobs.resolving import Inputs, check_job, name_of_function, resolve
 from rlx.jobs.running import default_folder_name, train_job
-from rlx.online.interfaces import Plugin, Strategy
+from rlx.online.interfaces import Plugin
 from rlx.runs.destination import out_folder
 from rlx.runs.frames import curves_frame, results_frame
 from rlx.runs.results import Run, Sweep
@@ -69,26 +70,30 @@ def train(
 @code_scope()
 @explained_memory_errors()
 def train_online(
-    algorithm: str | Strategy | None = None,
-    env: str | None = None,
+    algorithm: Any = None,
+    env: Any = None,
     overrides: Mapping[str, Any] | None = None,
     *,
     config: Location | None = None,
     out: Location | None = None,
     plugins: Sequence[Plugin] = (),
+    wrappers: Sequence[Any] = (),
 ) -> Run:
-    """As `train`, but learning in an environment, given by its Gymnasium id.
+    """As `train`, but learning in an environment: a Gymnasium id, a function that makes one, or an instance.
 
-    `algorithm` may be a `Strategy`. `online.tasks` may be a function, and `data.path` anything that `train` takes.
+    `algorithm` may be a `Strategy`, or a model of Stable-Baselines3. Each of the `wrappers` takes an environment and
+    returns one. `online.tasks` may be a function, and `data.path` anything that `train` takes.
     """
-    keys = {**dict(dotted(overrides or {})), **({"env.external.env_name": env} if env else {})}
+    strategy, keys = as_strategy(algorithm), dict(dotted(overrides or {}))
+    if env is None and strategy and not (config or {"env.external.env_name", "online.experiences"} & keys.keys()):
+        env = strategy.environment()
+    keys, environments = with_environment(keys, env, wrappers)
     task_function = keys["online.tasks"] if callable(keys.get("online.tasks")) else None
-    strategy = algorithm if isinstance(algorithm, Strategy) else None
     keys |= {"online.tasks": name_of_function(task_function)} if task_function else {}
     keys |= strategy.settings() if strategy else {"model.model_name": algorithm} if algorithm else {}
     dataset = None if isinstance(keys.get("data.path"), str | os.PathLike) else keys.get("data.path")
     inputs = Inputs(dataset, keys, config)
-    user = UserObjects(strategy=strategy, task_function=task_function, plugins=plugins)
+    user = UserObjects(strategy=strategy, task_function=task_function, plugins=plugins, environments=environments)
     job = check_job(*resolve(inputs.layers, inputs.open, kind=OnlineJob, has_data=dataset is not None), user)
     return train_job(job, RunFolder(out_folder(out, default_folder_name(job))))
 
@@ -117,15 +122,24 @@ def load_learned_env(run: Location, num_envs: int = 1, overrides: Mapping[str, A
 
 @code_scope()
 def evaluate(
-    run: Location, overrides: Mapping[str, Any] | None = None, *, method: str = "env", step: Step = None
+    run: Location,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    method: str = "env",
+    step: Step = None,
+    env: Any = None,
+    wrappers: Sequence[Any] = (),
 ) -> Result:
     """Score each seed's last checkpoint in the environment, or by the off-policy estimate fqe or mb_ope.
 
-    In the environment, `step` may name another checkpoint.
+    In the environment, `step` may name another checkpoint, and `env` and `wrappers` are as in `train_online`.
     """
     if method not in ("env", "fqe", "mb_ope"):
         raise ConfigError(f"The method must be env, fqe or mb_ope, but is {method!r}.")
-    folder, keys = find_run(fetched(run), or_top_estimate=True), dict(dotted(overrides or {}))
+    folder, keys = (
+        find_run(fetched(run), or_top_estimate=True),
+        with_environment(dict(dotted(overrides or {})), env, wrappers)[0],
+    )
     if method == "env":
         return Result(scoring.evaluate(folder, keys, "latest" if step is None else checked("step", Step, step)))
     if step is not None:

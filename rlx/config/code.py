@@ -11,8 +11,8 @@ from rlx.data.ingest import functions
 
 DATA_FUNCTIONS = ("data.reward_fn", "data.done_fn", "data.cost_fn")
 _REFERENCES = (
-    *DATA_FUNCTIONS, "env.external.env_name", "online.experiences", "online.tasks", "online.plugins",
-    "hp.algorithm", "hp.arguments",
+    *DATA_FUNCTIONS, "env.external.env_name", "env.external.wrappers", "online.experiences", "online.tasks",
+    "online.plugins", "hp.algorithm", "hp.arguments",
 )  # fmt: skip
 """The settings that may hold `file.py:name` or `module:name`, at any depth."""
 

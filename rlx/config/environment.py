@@ -4,7 +4,7 @@ import dataclasses
 import logging
 
 from rlx.config.tree import Config
-from rlx.envs.making import EnvPlan
+from rlx.envs.making import EnvPlan, wrapper_plan
 
 log = logging.getLogger("rlx")
 
@@ -14,8 +14,10 @@ def env_plan(config: Config, known: EnvPlan | None) -> EnvPlan | None:
     external = config.env.external
     if external.env_name and not (known and known.id == external.env_name):
         known = EnvPlan(id=external.env_name, observe_task=bool(known and known.observe_task))
+    wrappers = tuple(map(wrapper_plan, external.wrappers))
     return known and dataclasses.replace(
         known,
+        wrappers=wrappers or known.wrappers,
         kwargs={**known.kwargs, **external.env_kwargs},
         task={**(known.task or {}), **external.task} if external.task else known.task,
         max_episode_steps=config.eval.max_episode_steps or known.max_episode_steps,

@@ -12,7 +12,7 @@ _INCIDENTAL = (
     "imports", "model.actions", "model.preset",
     "data.path", "data.mix", "data.reward_fn", "data.done_fn", "data.cost_fn", "data.cost",
     "train.device", "train.threads", "train.summary_freq", "train.print_freq", "train.save_freq", "train.eval_freq",
-    "train.cuda_graphs", "online.workers", "online.eval_every",
+    "train.cuda_graphs", "online.workers", "online.step_timeout", "online.eval_every",
 )  # fmt: skip
 """These keys, and tracking, may change when a run resumes. The data's fingerprint stands in for its paths, and a
 preset's values for its name."""

@@ -10,10 +10,10 @@ Share = Annotated[float, Range(at_least=0, below=1)]
 
 @dataclass(frozen=True, kw_only=True)
 class EWCSettings:
-    weight: NonNegative = 400.0
-    """λ, on Σ F (θ - θ*)²."""
-    batches: Count = 10
-    """F is the mean squared gradient of this many batches, at the end of each experience."""
+    weight: NonNegative = 1.0
+    """λ, on Σ F (θ - θ*)², which estimates how far the acting network's outputs have moved on earlier states."""
+    batches: Count = 50
+    """F is estimated from this many batches, at the end of each experience."""
     decay: Annotated[float, Range(at_least=0, at_most=1)] = 1.0
     """What each earlier experience's term is multiplied by when another ends."""
 
@@ -50,16 +50,22 @@ class OnlineSettings(BufferSettings):
     """Environments for each member."""
     workers: bool = False
     """Give each of them a process of its own."""
+    step_timeout: Annotated[float, Range(above=0)] | None = 600.0
+    """An environment that gives no answer in this many seconds has hung."""
     tasks: str | tuple[dict[str, Any], ...] | None = None
     """A list that is cycled through; `file.py:name`, a function from a number to a task; or `sample`."""
     task_per: Literal["epoch", "episode", "env"] = "epoch"
     """When the next task is taken. With env, each environment keeps one, so that all are trained at once."""
+    task_every: Count = 1
+    """How many epochs, or episodes, each task lasts."""
+    eval_tasks: tuple[dict[str, Any], ...] = ()
+    """The tasks that evaluation plays, in place of those of training."""
     observe_task: bool = False
     """Append the task to the observation."""
     simulator: dict[str, Any] = field(default_factory=dict)
     """Physics that the training environments get wrong. Evaluation is without them."""
     experiences: tuple[dict[str, Any], ...] = ()
-    """Stages to train on in turn. Each may have `env_name`, `env_kwargs`, `task` and `budget`."""
+    """Stages to train on in turn. Each may have `env_name`, `env_kwargs`, `task`, `budget`, `num_envs` and `train`."""
     reset_optimizer: bool = False
     """Whether each new experience starts with a fresh optimiser."""
     reset_buffer: bool = True

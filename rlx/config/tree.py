@@ -32,9 +32,11 @@ class ModelSettings:
 @dataclass(frozen=True, kw_only=True)
 class ExternalEnvSettings:
     env_name: str | None = None
-    """The Gymnasium id to evaluate in. By default, the one that the dataset names."""
+    """The Gymnasium id to evaluate in, or `file.py:function`. By default, the one that the dataset names."""
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     """Arguments for `gymnasium.make`."""
+    wrappers: tuple[str | dict[str, Any], ...] = ()
+    """Innermost first. Each is Gymnasium's or `file.py:Class`; with arguments, {class: NAME, ARGUMENT: VALUE}."""
     task: dict[str, Any] = field(default_factory=dict)
     """A task to set in it, such as {gravity: 20}."""
     score_normalize: bool = True

@@ -7,12 +7,15 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from rlx.core.errors import ConfigError
+from rlx.core.errors import ConfigError, suggest
 from rlx.core.imports import import_installed, load_module, name_function
 from rlx.core.records import digest
+from rlx.envs import given
 
 DEFAULT_TIME_LIMIT = 1000
 """For an environment that has no limit of its own, and might never end an episode."""
+_USERS = "user"
+"""The entry point of a wrapper that the user's settings name."""
 _RENDERING = ("RecordVideo", "HumanRendering", "RenderCollection")
 """Wrappers that change no step, and would open windows or write files wherever a dataset says."""
 _D4RL = {
@@ -67,6 +70,9 @@ class EnvPlan:
         """From a dataset's metadata. The id must be registered already, or by an installed package."""
         module, _, name = str(spec["id"]).rpartition(":")
         wrappers = [w for w in spec.get("additional_wrappers") or () if w.get("name") not in _RENDERING]
+        wrappers = [
+            w | {"entry_point": None} if w.get("entry_point") == _USERS else w for w in wrappers
+        ]  # data is no code
         task_kwargs = next((w["kwargs"] for w in wrappers if w.get("entry_point") == "rlx.envs.tasks:Tasks"), None)
         return cls(
             id=name,
@@ -96,16 +102,7 @@ class EnvPlan:
         return gymnasium.registry[versions[-1]] if versions else None
 
     def make(self) -> Any:
-        import gymnasium
-
-        module, _, name = self.id.rpartition(":")
-        if self.registration() is None and module:
-            load_module(module, "The environment's id")
-        try:
-            env = gymnasium.make(name, max_episode_steps=self.max_episode_steps, **self.kwargs)
-        except (gymnasium.error.Error, ImportError, TypeError, OSError) as error:
-            hint = f" It comes from {self.package}: install that, or name it with --imports." if self.package else ""
-            raise ConfigError(f"The environment {self.id} cannot be made: {error}{hint}") from error
+        env = self._unwrapped()
         for wrapper in self.wrappers:
             env = _wrap(env, wrapper)
         if self.has_tasks:
@@ -113,6 +110,55 @@ class EnvPlan:
 
             return Tasks(with_time_limit(env), self.task, self.observe_task)
         return with_time_limit(env)
+
+    def _unwrapped(self) -> Any:
+        import gymnasium
+
+        module, _, name = self.id.rpartition(":")
+        kwargs = dict(self.kwargs)
+        limit = kwargs.pop("max_episode_steps", None)
+        limit = self.max_episode_steps or limit
+        if self.id.startswith(given.PREFIX):
+            return _from_factory(self.id, given.find(self.id), kwargs, limit)
+        if self.registration() is None and module:
+            factory = getattr(load_module(module, "The environment's id"), name, None)
+            if self.registration() is None and callable(factory):
+                return _from_factory(self.id, factory, kwargs, limit)
+        try:
+            return gymnasium.make(name, max_episode_steps=limit, **kwargs)
+        except (gymnasium.error.Error, ImportError, TypeError, OSError) as error:
+            hint = f" It comes from {self.package}: install that, or name it with --imports." if self.package else ""
+            raise ConfigError(f"The environment {self.id} cannot be made: {error}{hint}") from error
+
+
+def _from_factory(name: str, factory: Any, kwargs: dict[str, Any], limit: int | None) -> Any:
+    """`factory` may be an instance."""
+    import gymnasium
+
+    from rlx.envs.wrappers import Borrowed
+
+    if given.is_instance(factory) and kwargs:
+        raise ConfigError(
+            "env_kwargs cannot change an environment that is already made. Pass a function that makes it."
+        )
+    try:
+        env = Borrowed(factory) if given.is_instance(factory) else factory(**kwargs)
+    except Exception as error:
+        raise ConfigError(f"The environment {name} cannot be made: {type(error).__name__}: {error}") from error
+    if not given.is_instance(env):
+        raise ConfigError(f"{name} must make one Gymnasium environment, but gives a {type(env).__name__}.")
+    _refuse_running_statistics(env)
+    return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
+
+
+def _refuse_running_statistics(env: Any) -> None:
+    while hasattr(env, "env") and given.is_instance(env):
+        if type(env).__name__ in ("NormalizeObservation", "NormalizeReward"):
+            raise ConfigError(
+                f"{type(env).__name__} keeps statistics that neither evaluation nor the saved policy would have. "
+                "Scale by fixed numbers, as TransformObservation and TransformReward do."
+            )
+        env = env.env
 
 
 def make_env(name: str, task: dict[str, float] | None = None, *, observe_task: bool = False, **kwargs: Any) -> Any:
@@ -126,16 +172,52 @@ def make_env(name: str, task: dict[str, float] | None = None, *, observe_task: b
 def with_time_limit(env: Any) -> Any:
     from gymnasium.wrappers import TimeLimit
 
-    return env if env.spec and env.spec.max_episode_steps else TimeLimit(env, DEFAULT_TIME_LIMIT)
+    return env if time_limit(env) else TimeLimit(env, DEFAULT_TIME_LIMIT)
+
+
+def time_limit(env: Any) -> int | None:
+    return env.get_wrapper_attr("_max_episode_steps") if env.has_wrapper_attr("_max_episode_steps") else None
+
+
+def wrapper_plan(written: str | dict[str, Any]) -> dict[str, Any]:
+    """From an item of `env.external.wrappers`: a name, or `{class: NAME}` with the wrapper's arguments."""
+    import gymnasium
+
+    kwargs = {"class": written} if isinstance(written, str) else dict(written)
+    name = str(kwargs.pop("class", ""))
+    if ":" in name or name.startswith(given.PREFIX):
+        return {"name": name, "entry_point": _USERS, "kwargs": kwargs}
+    if name not in (known := gymnasium.wrappers.__all__):
+        raise ConfigError(
+            f"Gymnasium has no wrapper {name!r}. {suggest(name, known)} Write your own as file.py:Class, and one with "
+            "arguments as {class: NAME, ARGUMENT: VALUE}."
+        )
+    return {"name": name, "entry_point": f"gymnasium.wrappers:{name}", "kwargs": kwargs}
 
 
 def _wrap(env: Any, wrapper: dict[str, Any]) -> Any:
     import gymnasium
 
-    known = str(wrapper.get("entry_point")).startswith("gymnasium.wrappers")
-    if not (known and hasattr(gymnasium.wrappers, wrapper["name"]) and wrapper.get("kwargs") is not None):
-        raise ConfigError(f"The data was logged through the wrapper {wrapper['name']}, which rlx cannot rebuild.")
-    return getattr(gymnasium.wrappers, wrapper["name"])(env, **wrapper["kwargs"])
+    name, known = wrapper["name"], str(wrapper.get("entry_point")).startswith("gymnasium.wrappers")
+    if wrapper.get("entry_point") == _USERS:
+        module, _, attribute = name.rpartition(":")
+        wrap = getattr(load_module(module, "env.external.wrappers"), attribute, None) if module else given.find(name)
+    elif known and hasattr(gymnasium.wrappers, name) and wrapper.get("kwargs") is not None:
+        wrap = getattr(gymnasium.wrappers, name)
+    else:
+        raise ConfigError(f"The data was logged through the wrapper {name}, which rlx cannot rebuild.")
+    try:
+        wrapped = wrap(env, **wrapper["kwargs"])  # type: ignore[misc]
+    except Exception as error:
+        raise ConfigError(f"The wrapper {name} cannot be applied: {type(error).__name__}: {error}") from error
+    if not given.is_instance(wrapped):
+        raise ConfigError(f"The wrapper {name} must return an environment, but gives a {type(wrapped).__name__}.")
+    if wrapper["entry_point"] in (
+        _USERS,
+        f"gymnasium.wrappers:{name}",
+    ):  # and not one that a dataset was logged through
+        _refuse_running_statistics(wrapped)
+    return wrapped
 
 
 def reference_scores(env_id: str) -> tuple[float, float] | None:

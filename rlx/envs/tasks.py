@@ -1,40 +1,20 @@
 """Environments whose task can be set while they run. A task is a dictionary of numbers."""
 
-import math
-import numbers
 from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from rlx.core.errors import ConfigError, suggest
-from rlx.core.spaces import flatten, layout_of
+from rlx.core.spaces import layout_of
 from rlx.envs.physics import Physics
-
-Task = dict[str, float]
-
-
-def whole_task(task: Any, default: Task) -> Task:
-    """Checked, and with the default for each parameter that it leaves out."""
-    known = f"It has {', '.join(default)}." if default else "It has none; give it sample_tasks and set_task."
-    if not isinstance(task, Mapping):
-        raise ConfigError(f"A task is a mapping of the environment's parameters to numbers, not {task!r}. {known}")
-    for name, value in task.items():
-        if name not in default:
-            raise ConfigError(f"The environment has no task parameter {name}. {suggest(str(name), default)} {known}")
-        if not isinstance(value, numbers.Real) or not math.isfinite(value):
-            raise ConfigError(f"The task's {name} must be a finite number, but is {value!r}.")
-        if value <= 0 and any(word in name for word in ("mass", "length")) and default[name] > 0:
-            raise ConfigError(f"The task's {name} must be above 0, but is {value}.")
-    return default | {name: float(value) for name, value in task.items()}
+from rlx.envs.task_view import Task, TaskView, whole_task
 
 
 class Tasks(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
     """The environment's own tasks, if it has `sample_tasks` and `set_task`, and otherwise its physics.
 
-    `set_task` does not reset. With `observe`, the observation is flat, and ends with the task: each parameter as
-    its change from the default, in units of the default where that is not 0.
+    `set_task` does not reset. With `observe`, the observation ends with the task.
     """
 
     def __init__(self, env: gymnasium.Env, task: Task | None = None, observe: bool = False) -> None:
@@ -44,9 +24,9 @@ class Tasks(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         # Without a task of its own to start from, each parameter's default is 0.
         defaults = initial_task if isinstance(initial_task, Mapping) else dict.fromkeys(self.sample_tasks(1)[0], 0.0)
         self.default_task: Task = dict(defaults)
-        self._layout = layout_of(env.observation_space) if observe else None
-        if self._layout:
-            size = sum(part.size for part in self._layout) + len(self.default_task)
+        self.view = TaskView(layout_of(env.observation_space), self.default_task) if observe else None
+        if self.view:
+            size = sum(part.size for part in self.view.layout) + len(self.default_task)
             self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (size,), np.float64)
         self.set_task(task or {})
 
@@ -55,7 +35,6 @@ class Tasks(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
 
     def set_task(self, task: Task) -> None:
         self._task = whole_task(task, self.default_task)
-        self._shown = [(self._task[name] - usual) / (abs(usual) or 1) for name, usual in self.default_task.items()]
         self.env.get_wrapper_attr("set_task")(dict(self._task))
 
     @property
@@ -69,7 +48,7 @@ class Tasks(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
             self.set_task(task)
 
     def _observed(self, observation: Any) -> Any:
-        return np.concatenate([flatten(self._layout, observation), self._shown]) if self._layout else observation
+        return self.view.observed(observation, self._task) if self.view else observation
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         observation, info = self.env.reset(seed=seed, options=options)

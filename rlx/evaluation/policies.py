@@ -1,7 +1,7 @@
 """An algorithm's actor, wrapped to take and give the data's own units."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from rlx.core.errors import DataError, UserError
 from rlx.data.batches.history import History
 from rlx.data.familiarity import Familiarity
 from rlx.data.units import Scaler, Units
+from rlx.envs.task_view import Task, TaskView, whole_task
 from rlx.evaluation.in_units import Guard, Novelty, Scaling
 from rlx.evaluation.readings import flat_actions, flat_readings
 
@@ -80,6 +81,7 @@ class TrainedPolicy:
     ) -> None:
         """`logged` is each column's mean and deviation in the log. Unless `guarded`, any finite reading is acted on."""
         self._stack, self.logged, self.familiar, self._guarded = stack, logged, familiar, guarded
+        self.task_view: Callable[[], TaskView] = _no_task
         self.seed, self.scaling = seed, stack.scaling
         self.units, self.spaces, self.algorithm = stack.units, stack.units.spaces, stack.algorithm
 
@@ -103,12 +105,15 @@ class TrainedPolicy:
     def reset(self) -> None:
         self._stack.reset()
 
-    def act(self, observations: Any, *, previous_actions: Any = None) -> np.ndarray:
+    def act(self, observations: Any, *, previous_actions: Any = None, task: Task | None = None) -> np.ndarray:
         """Actions for one observation or for rows of them. A call that is refused leaves the history as it was.
 
         `previous_actions` are those that the plant last applied. Without them, a policy that needs them takes its
-        own last answer.
+        own last answer. With a `task`, the observations are the environment's own, and the task is appended to them.
         """
+        if task is not None:
+            view = self.task_view()
+            observations = view.observed(observations, whole_task(task, view.defaults))
         flat, previous = flat_readings(self.spaces, observations), None
         rows = np.atleast_2d(flat)
         if previous_actions is not None and self.units.previous_actions:
@@ -182,6 +187,10 @@ class TrainedPolicy:
         value = rows[row, column]
         reason = self.guard.fault(column) if np.isfinite(value) else "A reading must be finite, and not masked."
         raise DataError(f"{self.spaces.observation_names[column]} is {value:.10g} in row {row}. {reason}")
+
+
+def _no_task() -> TaskView:
+    raise UserError("This policy does not observe its task. Train it with online.observe_task=true.")
 
 
 def _tensor(rows: np.ndarray) -> torch.Tensor:

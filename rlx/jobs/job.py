@@ -12,6 +12,7 @@ from rlx.config.tree import Config
 from rlx.core.members import choose_device
 from rlx.core.storage.folder import Folder
 from rlx.data.dataset import Dataset
+from rlx.envs import given
 from rlx.jobs.costs import Cost
 from rlx.online.interfaces import Plugin, Strategy
 from rlx.online.loop import OnlineLoop
@@ -32,6 +33,8 @@ class UserObjects:
     strategy: Strategy | None = None
     task_function: Callable[[int], Any] | None = None
     plugins: Sequence[Plugin] = ()
+    environments: Sequence[Any] = ()
+    """Factories, instances and wrappers, which the config has names for."""
     make_env: Callable[[], Any] | None = None
     """Replaces the environment that the config names."""
     on_start: Callable[[Any], None] | None = None
@@ -40,7 +43,8 @@ class UserObjects:
     @property
     def recorded(self) -> list[Any]:
         """The objects whose code a run records."""
-        return [item for item in (self.strategy, self.task_function, *self.plugins) if item is not None]
+        objects = (self.strategy, self.task_function, *self.plugins, *self.environments)
+        return [item.unwrapped if given.is_instance(item) else item for item in objects if item is not None]
 
 
 NO_OBJECTS = UserObjects()

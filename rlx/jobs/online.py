@@ -12,6 +12,7 @@ from rlx.core.errors import ConfigError
 from rlx.core.members import Members
 from rlx.core.storage.folder import Folder
 from rlx.data.dataset import Dataset
+from rlx.envs import given
 from rlx.envs.making import DEFAULT_TIME_LIMIT
 from rlx.envs.rollout import flat_env
 from rlx.envs.timestep import Timestep
@@ -20,10 +21,10 @@ from rlx.jobs.job import NO_OBJECTS, Job, UserObjects
 from rlx.jobs.online_checks import check_scenario
 from rlx.jobs.origin import load_origin
 from rlx.jobs.strategies import check_keys_apply, make_plugin, make_strategy
-from rlx.online.interfaces import Context, Experience, check_plugins
+from rlx.online.interfaces import Context, check_plugins
 from rlx.online.loop import OnlineLoop
 from rlx.online.recording import StepRecorder
-from rlx.online.scenario import Schedule, budgets
+from rlx.online.scenario import Schedule, stages_of
 from rlx.runs.checkpoints import MemberFolder
 from rlx.training.recorder import Recorder
 from rlx.training.stack import build_stack
@@ -34,7 +35,7 @@ class OnlineJob(Job):
     def check(cls, config: Config, dataset: Dataset | None, user: UserObjects = NO_OBJECTS) -> Self:
         if user.make_env:
             raise ConfigError("Online training needs an environment that is registered with Gymnasium.")
-        job = cls(config, check_scenario(config, dataset), dataset, user)
+        job = cls(config, check_scenario(config, dataset, user), dataset, user)
         serves_once = (user.strategy and not user.strategy.reusable) or (user.plugins and not job.can_stack)
         if serves_once and len(config.train.seeds) > 1:
             raise ConfigError("One strategy or plugin object cannot serve several seeds in turn. Give one seed.")
@@ -53,18 +54,15 @@ class OnlineJob(Job):
             load_origin(config, policy)
 
         name = type(strategy).__name__ if user.strategy else config.model.model_name
-        plugins = [*(make_plugin(plugin, config) for plugin in config.online.plugins), *user.plugins]
+        plugins = [*(make_plugin(plugin, config, strategy) for plugin in config.online.plugins), *user.plugins]
         check_plugins(strategy, name, plugins)
         check_keys_apply(strategy, name, config, from_user=bool(user.strategy))
-        experiences = [
-            Experience(index=index, env=plan, budget=budget)
-            for index, (plan, budget) in enumerate(zip(problem.experiences, budgets(config), strict=True))
-        ]
+        experiences = stages_of(config, problem.experiences)
         with contextlib.closing(flat_env(experiences[0].env)) as env:
             context = Context(
                 observation_space=env.observation_space,
                 action_space=env.action_space,
-                num_envs=config.online.num_envs,
+                num_envs=next(experience.num_envs for experience in experiences if experience.trains),
                 members=Members(config.train.seeds, data.device),
                 experiences=experiences,
                 plugins=plugins,
@@ -81,8 +79,10 @@ class OnlineJob(Job):
         if count > 1:
             names += [f"eval/experience_{index}" for index in range(count)]
             names += [f"continual/{name}" for name in ("forgetting", "backward_transfer", "forward_transfer")]
-        if isinstance(online.tasks, tuple) and len(online.tasks) > 1 and online.task_per != "epoch":
-            names += [f"eval/task_{index}" for index in range(len(online.tasks))]
+        listed = online.eval_tasks or (
+            online.tasks if isinstance(online.tasks, tuple) and online.task_per != "epoch" else ()
+        )
+        names += [f"eval/task_{index}" for index in range(len(listed))] if len(listed) > 1 else []
         return names
 
     def measure(self) -> Cost:
@@ -94,10 +94,14 @@ class OnlineJob(Job):
         """Members train side by side only under one of rlx's algorithms, and if nothing is counted in episodes."""
         online, mode = self.config.online, registry.main_form(self.config.model.model_name).online_mode
         amounts = [online.budget, online.epoch, online.eval_every, *(each.get("budget") for each in online.experiences)]
+        if any(given.is_single(plan.id) for plan in self.problem.experiences):
+            return False
         return bool(mode and mode.is_native) and all(Timestep.of("online", a).unit == "steps" for a in amounts if a)
 
     def can_pause_at(self, step: int) -> bool:
-        return step % self.config.online.num_envs == 0 and all(each.unit == "steps" for each in budgets(self.config))
+        stages = stages_of(self.config, self.problem.experiences)
+        in_steps = all(stage.budget.unit == "steps" for stage in stages)
+        return in_steps and len({stage.num_envs for stage in stages}) == 1 and step % stages[0].num_envs == 0
 
     @property
     def evaluation_count(self) -> int:

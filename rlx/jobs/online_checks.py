@@ -14,16 +14,21 @@ from rlx.config.tree import Config, TrainSettings
 from rlx.core.errors import ConfigError
 from rlx.core.records import digest
 from rlx.core.settings import changed_fields
+from rlx.core.spaces import Spaces
 from rlx.data.dataset import Dataset
 from rlx.data.settings import DataSettings
-from rlx.envs.fitting import check_bounds, probe
-from rlx.envs.making import DEFAULT_TIME_LIMIT, EnvPlan, reference_scores
+from rlx.data.units import Units
+from rlx.envs import given
+from rlx.envs.fitting import check_bounds, check_fit, probe
+from rlx.envs.making import DEFAULT_TIME_LIMIT, EnvPlan, reference_scores, time_limit
+from rlx.envs.task_view import TaskView
 from rlx.envs.timestep import Timestep
 from rlx.jobs.data_checks import check_training_data
 from rlx.jobs.env_units import env_units
+from rlx.jobs.job import UserObjects
 from rlx.jobs.origin import checked_origin
 from rlx.online.interfaces import Experience
-from rlx.online.scenario import experiences_of
+from rlx.online.scenario import Schedule, experiences_of
 from rlx.runs.problem import Problem
 from rlx.runs.sweep_folder import find_run
 
@@ -54,17 +59,17 @@ def with_budget(config: Config, dataset: Dataset | None, typed: Collection[str] 
         config = config.replace({"online.eval_every": config.train.eval_freq})
     total = 0
     for experience in experiences_of(config, known_env(config, dataset)):
-        steps = experience.budget.value
-        if experience.budget.unit == "episodes":
+        steps, count = experience.budget.value * experience.trains, experience.num_envs
+        if experience.budget.unit == "episodes" and steps:
             with contextlib.closing(experience.env.make()) as env:
-                steps = (steps + online.num_envs - 1) * (env.spec.max_episode_steps or DEFAULT_TIME_LIMIT)
-        total += math.ceil(steps / online.num_envs) * online.num_envs
+                steps = (steps + count - 1) * (time_limit(env) or DEFAULT_TIME_LIMIT)
+        total += math.ceil(steps / count) * count
     if online.budget and given not in (total, TrainSettings.total_train_steps):
         raise ConfigError("online.budget and train.total_train_steps are both set. Leave out the second.")
     return config.replace({"train.total_train_steps": total})
 
 
-def check_scenario(config: Config, dataset: Dataset | None) -> Problem:
+def check_scenario(config: Config, dataset: Dataset | None, user: UserObjects) -> Problem:
     """Check every experience and task. The problem's environment is the last experience's, at the first listed task."""
     _check_settings(config, dataset)
     online, experiences = config.online, experiences_of(config, known_env(config, dataset))
@@ -86,18 +91,56 @@ def check_scenario(config: Config, dataset: Dataset | None) -> Problem:
             reference_scores=None,
             warnings=(),
         )
-    for experience in experiences:
-        for task in (*listed, online.simulator):
-            tasked = experience.env.with_task(task)
-            check_bounds(tasked.id, problem.units, probe(tasked.make, tasked.id, problem.units.spaces))
-    plain = len(experiences) == 1 and not (plan.task or online.tasks)
+    _check_experiences(config, experiences, problem.units, user, has_data=dataset is not None)
+    plain = len(experiences) == 1 and not (plan.task or online.tasks or online.eval_tasks)
     return dataclasses.replace(
         problem,
         env=plan,
+        task_view=TaskView.of(plan) if plan.observe_task else None,
         experiences=tuple(stage.env for stage in experiences),
         reference_scores=score_scale(config, at_own_length(reference_scores(plan.id), plan, None) if plain else None),
         warnings=(*problem.warnings, *_warnings(config, experiences)),
     )
+
+
+def _check_experiences(
+    config: Config, experiences: list[Experience], units: Units, user: UserObjects, *, has_data: bool
+) -> None:
+    online = config.online
+    listed = online.tasks if isinstance(online.tasks, tuple) else ()
+    for experience in experiences:
+        plan = experience.env
+        if given.is_single(plan.id) and (experience.num_envs > 1 or online.workers):
+            raise ConfigError(
+                "An instance is one environment, in this process. For more, pass a function that makes one."
+            )
+        if not has_data and (own := env_units(plan).spaces) != units.spaces:
+            raise ConfigError(
+                f"One model goes through all experiences, but {plan.id} has {_described(own)}, and "
+                f"{experiences[0].env.id} has {_described(units.spaces)}."
+            )
+        if online.task_per == "env" and listed and experience.num_envs % len(listed):
+            raise ConfigError(f"With task_per=env, online.num_envs must be a multiple of the {len(listed)} tasks.")
+        fixed = config.env.external.task | (
+            online.experiences[experience.index].get("task", {}) if online.experiences else {}
+        )
+        scheduled = listed or ([Schedule(config, plan, user.task_function)(0)[1]] if online.tasks and fixed else [])
+        if ignored := [name for name in fixed if scheduled and all(name in task for task in scheduled)]:
+            raise ConfigError(
+                f"online.tasks sets {ignored[0]}, so its value in a fixed task would be ignored. Leave one out."
+            )
+        for task in (*listed, *online.eval_tasks, online.simulator):
+            tasked = plan.with_task(task)
+            if given.is_single(plan.id):  # it may be a real plant, so it is not tried with a random action
+                with contextlib.closing(tasked.make()) as env:
+                    check_fit(env, plan.id, units.spaces)
+            else:
+                check_bounds(tasked.id, units, probe(tasked.make, tasked.id, units.spaces))
+
+
+def _described(spaces: Spaces) -> str:
+    kind = "choices" if spaces.discrete else "continuous actions"
+    return f"{spaces.observation_size} observations and {spaces.action_size} {kind}"
 
 
 def _check_settings(config: Config, dataset: Dataset | None) -> None:
@@ -122,6 +165,8 @@ def _check_settings(config: Config, dataset: Dataset | None) -> None:
     if len(online.experiences) < 2:
         idle += [f"online.{key}" for key in changed_fields(online, OnlineSettings) if key.startswith("reset_")]
     idle += ["train.cuda_graphs"] if config.train.cuda_graphs else []
+    idle += ["online.task_every"] if online.task_every > 1 and (not online.tasks or online.task_per == "env") else []
+    idle += ["online.eval_tasks"] if online.eval_tasks and not config.eval.n_eval_episodes else []
     idle += ["online.task_per"] if online.task_per != "epoch" and not online.tasks else []
     if form.online_mode != OnlineMode.OFF_POLICY:
         idle += [
@@ -129,7 +174,7 @@ def _check_settings(config: Config, dataset: Dataset | None) -> None:
             *(["data.path"] if dataset else []),
         ]
     if not form.online_mode.is_native:
-        native_only = ("batch_size", "discount", "update_rate", "weight_decays", "start_from")
+        native_only = ("batch_size", "discount", "update_rate", "weight_decays", "start_from", "precision")
         idle += [f"train.{key}" for key in changed_fields(config.train, TrainSettings) if key in native_only]
     if idle:
         raise ConfigError(f"{', '.join(idle)} would have no effect on this online run of {name}.")
@@ -139,10 +184,6 @@ def _check_settings(config: Config, dataset: Dataset | None) -> None:
         raise ConfigError("Online training keeps no limit, so it does not take data.limits or data.max_cost_rate.")
     if dataset and (dataset.functions or config.data.reward_fn or config.data.done_fn):
         raise ConfigError("The environment's rewards and terminals are not those of data.reward_fn or data.done_fn.")
-    if online.plugins and len(online.experiences) < 2 and {"ewc", "replay"} & set(online.plugins):
-        raise ConfigError("ewc and replay guard earlier experiences, so online.experiences needs at least two.")
-    if online.task_per == "env" and isinstance(online.tasks, tuple) and online.num_envs % len(online.tasks):
-        raise ConfigError(f"With task_per=env, online.num_envs must be a multiple of the {len(online.tasks)} tasks.")
     for key in ("epoch", "eval_every"):
         if getattr(online, key) is not None:
             Timestep.of(f"online.{key}", getattr(online, key))
@@ -156,9 +197,11 @@ def _warnings(config: Config, experiences: list[Experience]) -> Iterator[str]:
             "The task changes, but the agent cannot see it, so the same observation may call for different actions. "
             "Set online.observe_task=true to append the task to the observation."
         )
-    shortest = min((stage.budget.value for stage in experiences if stage.budget.unit == "steps"), default=math.inf)
+    shortest = min(
+        (stage.budget.value for stage in experiences if stage.trains and stage.budget.unit == "steps"), default=math.inf
+    )
     if (
         registry.main_form(config.model.model_name).online_mode == OnlineMode.OFF_POLICY
         and shortest <= online.warmup_steps
     ):
-        yield f"A budget of {shortest:,} steps ends within online.warmup_steps, so nothing may be learned in it."
+        yield f"A budget of {shortest:,} steps would end within online.warmup_steps, so its warm-up is half of it."

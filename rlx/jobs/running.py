@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from rlx.core.errors import Damaged
 from rlx.core.interrupts import Interrupted, interruptible
 from rlx.core.members import choose_device
 from rlx.data.ingest.loading import unmended
+from rlx.envs import given
 from rlx.jobs.data_checks import announce_data
 from rlx.jobs.job import Job
 from rlx.kernel.library import path_text
@@ -31,6 +33,8 @@ log = logging.getLogger("rlx")
 def default_folder_name(job: Job) -> str:
     config, problem = job.config, job.problem
     source = config.data.path or (problem.experiences[-1].id if problem.experiences else "arrays")
+    if any(given.is_single(plan.id) for plan in problem.experiences):  # nothing says whether two instances are alike
+        return f"{config.model.model_name}-{Path(source).stem}-{uuid.uuid4().hex[:8]}"
     return f"{config.model.model_name}-{Path(source).stem}-{short_name(config, problem.fingerprint)}"
 
 

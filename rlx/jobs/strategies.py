@@ -29,9 +29,10 @@ def make_strategy(config: Config, policy: StackPolicy, data: TrainingData | None
     raise ConfigError("This run's strategy is an object of your own. Pass it to rlx.train_online again.")
 
 
-def make_plugin(name: str, config: Config) -> Plugin:
+def make_plugin(name: str, config: Config, strategy: Strategy) -> Plugin:
     if name in ("ewc", "replay"):
-        return EWC(config.online.ewc) if name == "ewc" else Replay(config.online.replay)
+        settings = getattr(config.online, name)
+        return strategy.plugin(name, settings) or (EWC if name == "ewc" else Replay)(settings)
     if ":" not in name:
         raise ConfigError(f"There is no plugin {name}. {suggest(name, ['ewc', 'replay'])} Your own is file.py:Class.")
     if not isinstance(plugin := load_function(name, "online.plugins")(), Plugin):

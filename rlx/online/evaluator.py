@@ -1,44 +1,58 @@
 """Scoring a strategy on every experience and task."""
 
 import functools
+import itertools
 import statistics
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from rlx.config.tree import Config
+from rlx.envs import given
+from rlx.envs.faults import Sentinel, Watched
 from rlx.envs.making import EnvPlan
 from rlx.envs.rollout import flat_env
-from rlx.evaluation.scoring import Episodes, Scorer
+from rlx.evaluation.scoring import WAVE, Episodes, Scorer
 from rlx.online.interfaces import Strategy
 from rlx.online.scenario import Schedule, Task
+from rlx.runs.checkpoints import Row
+
+
+def _watched(plan: EnvPlan, sentinel: Sentinel) -> Watched:
+    return Watched(flat_env(plan), plan.id, sentinel)
 
 
 class Evaluator:
-    def __init__(self, config: Config, plans: list[EnvPlan], schedule: Schedule) -> None:
+    def __init__(self, config: Config, plans: list[EnvPlan], schedule: Schedule, sentinel: Sentinel) -> None:
         self._config, self._plans, self._schedule = config, plans, schedule
         self._members = len(config.train.seeds)
-        self._scorers = {plan.kind: Scorer(functools.partial(flat_env, plan)) for plan in plans}
+        self._scorers = {
+            plan.kind: Scorer(functools.partial(_watched, plan, sentinel), wave=1 if given.is_single(plan.id) else WAVE)
+            for plan in plans
+        }
 
     def close(self) -> None:
         for scorer in self._scorers.values():
             scorer.close()
 
-    def run(self, strategy: Strategy, epoch: int) -> tuple[list[Episodes], dict[str, list[float]]]:
+    def run(self, strategy: Strategy, epoch: int, live: list[bool]) -> tuple[list[Episodes], dict[str, list[float]]]:
         """Each member's episodes, and its mean return in each experience and each listed task, if there are several.
 
-        The task is the epoch's. If tasks change by episode or environment, each listed one is played.
+        It plays `online.eval_tasks`, else the epoch's task or, if tasks change more often, each listed one.
         """
         online, schedule = self._config.online, self._schedule
         choices: list[Callable[[int], Task]] = [lambda episode: schedule(episode)[1]]
-        if online.task_per == "epoch":
-            choices = [lambda _: schedule(epoch)[1]]
-        elif schedule.listed:
-            choices = [lambda _, task=task: task for task in schedule.listed]  # type: ignore[misc]
+        if listed := online.eval_tasks or (online.task_per != "epoch" and schedule.listed):
+            choices = [lambda _, task=task: task for task in listed]  # type: ignore[misc]
+        elif online.task_per == "epoch":
+            choices = [lambda _: schedule.at(epoch)[1]]
         strategy.training = False
         try:
             with strategy.scope():
-                played = np.array([[self._play(strategy, plan, choice) for choice in choices] for plan in self._plans])
+                played = np.array(
+                    [[self._play(strategy, plan, choice, live) for choice in choices] for plan in self._plans]
+                )
         finally:
             strategy.training = True
         returns, parts = played[:, :, 0].mean(axis=3), dict[str, list[float]]()
@@ -46,7 +60,7 @@ class Evaluator:
             parts |= {f"{name}_{index}": by_member.tolist() for index, by_member in enumerate(means) if len(means) > 1}
         return [Episodes(*(played[:, :, part, m].ravel() for part in (0, 1))) for m in range(self._members)], parts
 
-    def _play(self, strategy: Strategy, plan: EnvPlan, task_of: Callable[[int], Task]) -> np.ndarray:
+    def _play(self, strategy: Strategy, plan: EnvPlan, task_of: Callable[[int], Task], live: list[bool]) -> np.ndarray:
         """Returns and lengths, as [2, member, episode]. The start states are those of `rlx evaluate`."""
 
         def act(observations: np.ndarray) -> np.ndarray:
@@ -56,22 +70,28 @@ class Evaluator:
         def task(episode: int) -> Task:
             return (plan.task or {}) | task_of(episode)
 
-        live, settings = [True] * self._members, self._config.eval
+        settings = self._config.eval
         scored = self._scorers[plan.kind].run(act, live, settings, task_of=task if plan.has_tasks else None)
         return np.array([[member.returns for member in scored], [member.lengths for member in scored]])
 
 
-def continual_metrics(matrix: list[list[float]]) -> dict[str, float]:
+def continual_metrics(stages: dict[int, Row]) -> dict[str, float]:
     """After Lopez-Paz and Ranzato 2017, and Chaudhry et al. 2018.
 
-    Row 0 has each experience's return before any training, and row i + 1 its return after experience i.
+    `stages` has the row of returns before any training under -1, and the row after each trained experience under its
+    index. An experience that was appended later has no returns from before that.
     """
-    *earlier, now = matrix[1:]
-    if not earlier:
+    *past, last = sorted(index for index in stages if index >= 0)
+    if not past:
         return {}
-    past = range(len(earlier))
-    return {
-        "forgetting": statistics.fmean(max(row[j] for row in earlier[j:]) - now[j] for j in past),
-        "backward_transfer": statistics.fmean(now[j] - earlier[j][j] for j in past),
-        "forward_transfer": statistics.fmean(earlier[j][j + 1] - matrix[0][j + 1] for j in past),
+
+    def at(stage: int, experience: int) -> Any:
+        return stages.get(stage, {}).get(f"eval/experience_{experience}")
+
+    starts = [(at(before, j), at(-1, j)) for before, j in itertools.pairwise([*past, last])]
+    measures = {
+        "forgetting": [max(at(i, j) for i in past if i >= j) - at(last, j) for j in past],
+        "backward_transfer": [at(last, j) - at(j, j) for j in past],
+        "forward_transfer": [start - untrained for start, untrained in starts if None not in (start, untrained)],
     }
+    return {name: statistics.fmean(values) for name, values in measures.items() if values}

@@ -1,16 +1,18 @@
 """What the online loop asks of a strategy, which acts and learns, and of a plugin, which takes part in training."""
 
 import contextlib
+import difflib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from rlx.algorithms.state_check import check_state
-from rlx.core.errors import ConfigError
+from rlx.core.errors import ConfigError, suggest
 from rlx.core.members import Members
 from rlx.core.state import Stateful
 from rlx.core.streams import stream
@@ -28,18 +30,44 @@ class Experience:
     index: int
     env: EnvPlan
     budget: Timestep
+    num_envs: int = 1
+    trains: bool = True
+    """False if it is only evaluated."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Context:
-    """What a strategy is built from. The spaces are the first experience's, and observations are vectors."""
+    """What a strategy is built from, and what hooks are given. Observations are vectors."""
 
     observation_space: Any
     action_space: Any
     num_envs: int
+    """For each member, in the present experience."""
     members: Members
     experiences: Sequence[Experience]
     plugins: Sequence["Plugin"]
+    experience: Experience | None = None
+    """The present one."""
+    step: int = 0
+    epoch: int = 0
+    metrics: Sequence[Mapping[str, Any]] = ()
+    """In `after_eval`, what each member has logged at this step."""
+    logged: list[dict[str, Any]] = field(default_factory=list)
+    in_rollout: bool = False
+
+    def log(self, name: str, value: Any) -> None:
+        """Record a number, or one for each member, as `plugin/NAME`. Its mean is logged at the next summary."""
+        values = torch.as_tensor(value).detach().to("cpu", torch.float64).flatten()
+        if len(values) not in (1, len(self.members)):
+            raise ConfigError(f"The metric {name} must be one number, or one for each seed, but has {len(values)}.")
+        self.logged.append({name: values.expand(len(self.members)).tolist()})
+
+    def call(self, hook: str) -> None:
+        """Call every plugin's hook of this name."""
+        if hook.endswith("_rollout"):
+            self.in_rollout = hook == "before_rollout"
+        for plugin in self.plugins:
+            getattr(plugin, hook)(self)
 
     @property
     def seed(self) -> int:
@@ -56,10 +84,22 @@ class Strategy(ABC):
     refused_hooks: ClassVar[Mapping[str, str]] = {
         "edit_batch": "it does not show plugins its batches",
         "edit_gradient": "it does not show plugins its loss",
+        **dict.fromkeys(("before_update", "after_update"), "it does not tell plugins of its updates"),
     }
     """The plugins' hooks that it does not call, each with the reason."""
     reusable: ClassVar[bool] = False
     """Whether `build` starts it afresh. Then a copy is checked before the run, and it can serve several seeds."""
+
+    stop_requested = False
+    """Set it to end the run at this step, as finished."""
+
+    def environment(self) -> Any:
+        """The environment to train in, if the caller names none."""
+        return None
+
+    def plugin(self, name: str, settings: Any) -> "Plugin | None":
+        """Its own form of a built-in plugin, if it has one."""
+        return None
 
     def settings(self) -> dict[str, Any]:
         """The keys of the config that say which strategy this is."""
@@ -90,6 +130,9 @@ class Strategy(ABC):
 
     def begin_experience(self, experience: Experience) -> None:  # noqa: B027
         """Called before each experience's first step, but not again when a run resumes within it."""
+
+    def set_num_envs(self, count: int) -> None:  # noqa: B027
+        """Called as an experience begins with another number of environments."""
 
     def reset_optimizer(self) -> None:  # noqa: B027
         """Called between experiences, if `online.reset_optimizer` is set."""
@@ -127,6 +170,22 @@ class Plugin(Stateful):
 
     def before_experience(self, experience: Experience) -> None: ...
 
+    def before_rollout(self, context: Context) -> None: ...
+
+    def after_rollout(self, context: Context) -> None:
+        """Called once the steps that the next updates wait for are stored."""
+
+    def before_update(self, context: Context) -> None: ...
+
+    def after_update(self, context: Context) -> None: ...
+
+    def before_eval(self, context: Context) -> None: ...
+
+    def after_eval(self, context: Context) -> None: ...
+
+    def after_training(self, experience: Experience) -> None:
+        """Called after an experience's last step, and before its evaluation."""
+
     def after_step(self, batch: TransitionBatch) -> None:
         """Called for each training step, after the strategy has had it."""
 
@@ -157,6 +216,22 @@ def attach_plugin(plugin: Plugin, strategy: Strategy, context: Context) -> None:
 
 def check_plugins(strategy: Strategy | type[Strategy], name: str, plugins: Sequence[Plugin]) -> None:
     for plugin in plugins:
+        _check_hooks(plugin)
         for hook, reason in strategy.refused_hooks.items():
             if plugin.uses(hook):
                 raise ConfigError(f"The plugin {type(plugin).__name__} cannot be used with {name}, because {reason}.")
+
+
+def _check_hooks(plugin: Plugin) -> None:
+    """Refuse a method that looks like a hook and is none, since it would never be called."""
+    if not isinstance(plugin, Plugin):
+        raise ConfigError(f"{plugin!r} is not an instance of rlx.online.Plugin.")
+    hooks = [name for name in vars(Plugin) if name.startswith(("before_", "after_", "edit_", "attach"))]
+    for name in dir(type(plugin)):
+        if name.startswith("_") or hasattr(Plugin, name) or not callable(getattr(type(plugin), name)):
+            continue
+        if name.startswith(("before_", "after_", "on_")) or difflib.get_close_matches(name.lower(), hooks, cutoff=0.85):
+            raise ConfigError(
+                f"{type(plugin).__name__}.{name} is no hook, and would never be called. {suggest(name, hooks)} "
+                f"The hooks are {', '.join(hooks)}. Start a helper's name with an underscore."
+            )

@@ -13,6 +13,7 @@ from rlx.config.tree import Config
 from rlx.core.cpu import updating
 from rlx.core.state import Stateful
 from rlx.core.streams import Noise
+from rlx.data.batches.buffer import load_into
 from rlx.data.batches.sampling import Batch, Sampler
 from rlx.envs.rollout import TransitionBatch
 from rlx.evaluation.policies import ONLINE, StackPolicy
@@ -20,6 +21,9 @@ from rlx.nets.optimizer import Adam
 from rlx.nets.precision import precision
 from rlx.online.interfaces import Context, Strategy
 from rlx.training.data import TrainingData
+
+ROLLOUT = f"{ONLINE}rollout."
+"""Starts the names of an unfinished rollout's tensors, whose shapes differ from one checkpoint to the next."""
 
 
 class NativeStrategy(Strategy):
@@ -38,11 +42,15 @@ class NativeStrategy(Strategy):
 
     def build(self, context: Context) -> None:
         self._context, self._members = context, context.members
-        size = self._units.spaces.action_size
-        noise = {"explore": Noise((size,)), "chance": Noise((), "uniform"), "random": Noise((size,), "uniform")}
-        self._exploration = Sampler(None, self._members, noise=noise, batch_size=context.num_envs)
+        self._sound = np.ones(len(self._members), dtype=bool)
+        self.set_num_envs(context.num_envs)
         for optimizer in self.algorithm.parts_of(Adam):
             optimizer.editors = [plugin.edit_gradient for plugin in context.plugins if plugin.uses("edit_gradient")]
+
+    def set_num_envs(self, count: int) -> None:
+        size = self._units.spaces.action_size
+        noise = {"explore": Noise((size,)), "chance": Noise((), "uniform"), "random": Noise((size,), "uniform")}
+        self._exploration = Sampler(None, self._members, noise=noise, batch_size=count)
 
     @abstractmethod
     def _explore(self, observations: Tensor, draws: Batch) -> Tensor: ...
@@ -57,10 +65,13 @@ class NativeStrategy(Strategy):
             self._steps += 1
         else:
             actions = self.algorithm.act(scaled)
-        # A member that has diverged must not break its environment, in which the others' are stepped too.
-        unscaled = self._units.unscale_actions(actions.nan_to_num().mT.flatten(0, 1).cpu().numpy())
         space = self._context.action_space
-        return unscaled.reshape(-1, *space.shape).astype(space.dtype)
+        unscaled = self._units.unscale_actions(actions.mT.flatten(0, 1).cpu().numpy()).reshape(-1, *space.shape)
+        if self.training and not self._sound.all():  # the best of NaN scores would look like any other choice
+            unscaled = unscaled.astype(np.float64)
+            unscaled[~np.repeat(self._sound, self._context.num_envs)] = np.nan
+            return unscaled
+        return unscaled.astype(space.dtype)
 
     def _stacked(self, rows: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(rows.astype(np.float32)).to(self._device).unflatten(0, (len(self._members), -1))
@@ -78,11 +89,15 @@ class NativeStrategy(Strategy):
         }
 
     def _update(self, batch: Batch) -> None:
+        self._context.call("before_update")
         for plugin in self._context.plugins:
             batch = plugin.edit_batch(batch)
         with updating(), precision(self._config.train.precision):
             self._metrics.append({name: value.detach() for name, value in self.algorithm.update(batch).items()})
+        if self._metrics[-1]:
+            self._sound &= np.isfinite(sum(self._metrics[-1].values()).cpu().numpy())  # type: ignore[union-attr]
         self._updates += 1
+        self._context.call("after_update")
 
     def reset_optimizer(self) -> None:
         for optimizer in self.algorithm.parts_of(Adam):
@@ -99,8 +114,8 @@ class NativeStrategy(Strategy):
         return {**self.algorithm.state(), **memory, f"{ONLINE}counts": counts}
 
     def load_state(self, state: Mapping[str, Tensor]) -> None:
-        for key, tensor in self.state().items():
-            tensor.copy_(state[key])
+        load_into({key: tensor for key, tensor in self.state().items() if not key.startswith(ROLLOUT)}, state)
+        self._sound = np.array(self.finite())
         self._steps, self._updates = state[f"{ONLINE}counts"][0].tolist()
 
     def finite(self) -> list[bool]:

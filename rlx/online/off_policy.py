@@ -52,13 +52,20 @@ class OffPolicyStrategy(NativeStrategy):
 
     def receive_transitions(self, batch: TransitionBatch) -> None:
         self._buffer.add(self._fields(batch))
-        online, held = self._config.online, int(self._buffer.buffered_count[0])
-        owed = [
-            max(0, steps - online.warmup_steps) * online.updates_per_step
-            for steps in (held - self._context.num_envs, held)
-        ]
+        self._context.call("after_rollout")
+        held, warmup = int(self._buffer.buffered_count[0]), self._warmup_steps()
+        rate = self._config.online.updates_per_step
+        owed = [max(0, steps - warmup) * rate for steps in (held - self._context.num_envs, held)]
         for _ in range(math.floor(owed[1]) - math.floor(owed[0])):
             self._update(self._batch(self._updates))
+
+    def _warmup_steps(self) -> int:
+        """If the warm-up would take a whole budget, it takes half of it."""
+        assert self._context.experience
+        usual, budget = self._config.online.warmup_steps, self._context.experience.budget
+        if budget.unit == "episodes":
+            return 0 if self.progress >= 0.5 else usual
+        return usual if usual < budget.value else budget.value // 2
 
     def _batch(self, number: int) -> Batch:
         batch = self._sampler.batch(number)

@@ -11,7 +11,7 @@ from rlx.core.streams import stream
 from rlx.data.batches.sampling import Batch
 from rlx.envs.rollout import TransitionBatch
 from rlx.online.interfaces import Context
-from rlx.online.native import NativeStrategy
+from rlx.online.native import ROLLOUT, NativeStrategy
 
 
 class OnPolicyStrategy(NativeStrategy):
@@ -40,6 +40,7 @@ class OnPolicyStrategy(NativeStrategy):
             return
         steps = {name: torch.stack([step[name] for step in self._rollout], dim=-2) for name in self._rollout[0]}
         self._rollout = []
+        self._context.call("after_rollout")
         rows = self.algorithm.learner.examples(Batch(**steps))
         count = rows["advantages"].shape[1]
         self._batches = self._shuffled(rows, count)
@@ -57,6 +58,19 @@ class OnPolicyStrategy(NativeStrategy):
     def draw_batch(self) -> Batch:
         return next(self._batches)
 
+    def state(self) -> dict[str, Tensor]:
+        names = self._rollout[0] if self._rollout else ()
+        steps = {f"{ROLLOUT}{name}": torch.stack([step[name] for step in self._rollout], dim=1) for name in names}
+        return super().state() | steps
+
     def load_state(self, state: Mapping[str, Tensor]) -> None:
+        """The unfinished rollout goes on, unless it was of another number of environments."""
         super().load_state(state)
-        self._rollout = []
+        steps = {key.removeprefix(ROLLOUT): v.to(self._device) for key, v in state.items() if key.startswith(ROLLOUT)}
+        self._rollout = [
+            dict(zip(steps, step, strict=True)) for step in zip(*(v.unbind(1) for v in steps.values()), strict=True)
+        ]
+        if self._rollout and steps["rewards"].shape[-1] != self._context.num_envs:
+            self._rollout = []
+        for last in self._rollout[-1:]:  # new episodes begin, as after a time limit
+            last["goes_on"] = torch.zeros_like(last["goes_on"])

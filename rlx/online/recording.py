@@ -20,7 +20,7 @@ from rlx.training.loop import Loop
 from rlx.training.recorder import Recorder
 
 FORMAT = 1
-_FIELDS = [item.name for item in dataclasses.fields(TransitionBatch)]
+_FIELDS = [item.name for item in dataclasses.fields(TransitionBatch) if item.name != "infos"]
 
 
 def _name(first_step: int) -> str:
@@ -33,7 +33,7 @@ class StepRecorder(Recorder):
     def attach(self, loop: Any) -> None:
         super().attach(loop)
         self._batches: list[TransitionBatch] = []
-        loop.step_listeners.append(self._batches.append)
+        loop.step_listeners.append(lambda batch: self._batches.append(dataclasses.replace(batch, infos=())))
 
     def save(self, loop: Loop, *, stopped: bool = False, named: bool = False) -> None:
         if self._batches:

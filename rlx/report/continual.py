@@ -15,14 +15,16 @@ class Continual:
     """Means over a run's seeds, as far as all of them have come."""
 
     experiences: list[str]
+    trained: list[int]
+    """For each stage, the experience that it follows, or -1 before training."""
     matrix: list[list[float | None]]
-    """[stage, experience]. Row 0 is before training, and row i + 1 after experience i."""
+    """[stage, experience]. A return is None from before its experience was appended."""
     measures: dict[str, dict[str, float | None]]
     """The `value` and standard `error` of each, at the last stage. Empty until two experiences are done."""
 
     @property
     def stages(self) -> list[str]:
-        return ["before training", *(f"after {index}" for index in range(len(self.matrix) - 1))]
+        return [f"after {index}" if index >= 0 else "before training" for index in self.trained]
 
     @property
     def measures_text(self) -> dict[str, str]:
@@ -49,6 +51,7 @@ def continual(run: RunFolder) -> Continual | None:
     measured = {name: over_seeds(stages[-1], f"continual/{name}") for name in MEASURES}
     return Continual(
         experiences=[_label(plan) for plan in plans],
+        trained=[int(rows[0][STAGE]) - 1 for rows in stages],
         matrix=[[over_seeds(rows, f"eval/experience_{index}")[0] for index in range(len(plans))] for rows in stages],
         measures={name: {"value": v, "error": error} for name, (v, error) in measured.items() if v is not None},
     )

@@ -8,7 +8,7 @@ import gymnasium
 from rlx.core.records import parse
 from rlx.envs.making import EnvPlan
 from rlx.envs.rollout import flat_env
-from rlx.envs.tasks import Task
+from rlx.envs.task_view import Task
 
 
 class PlannedEnv(gymnasium.Wrapper):

@@ -12,7 +12,7 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from rlx.config.loading import build_config
 from rlx.core.errors import ConfigError
 from rlx.envs.making import EnvPlan
-from rlx.envs.tasks import Task
+from rlx.envs.task_view import Task
 from rlx.online.scenario import Schedule
 from rlx.rllib.config import RlxConfig
 from rlx.rllib.environment import PlannedEnv, send_tasks

@@ -239,6 +239,12 @@ class MemberFolder:
             if name.endswith((".safetensors", ".partial")) and name not in named:
                 self.folder.delete(name)
 
+    def reopen(self) -> None:
+        """There is more to train on. Its returns so far were over fewer experiences, so none is the best."""
+        if (manifest := self.manifest()).status != "diverged":
+            status: Status = "stopped" if manifest.status == "finished" else manifest.status
+            self._publish(dataclasses.replace(manifest, status=status, best=None))
+
     def mark(self, status: Status, reason: str | None = None) -> None:
         self._publish(dataclasses.replace(self.manifest(), status=status, reason=reason))
 

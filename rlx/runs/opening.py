@@ -66,7 +66,11 @@ def _refuse_changes(
             f"(the run's own copies are in its folder code), or {(remedy or 'Choose another --out.').lower()}"
         )
     if changes := changed_settings(record, config, problem):
-        remedy = remedy or "Choose another --out, and add --from to train on from this run."
+        grows = "An online run may gain experiences after its own. For any other change, choose another --out."
+        usual = (
+            grows if record.problem.experiences else "Choose another --out, and add --from to train on from this run."
+        )
+        remedy = remedy or usual
         raise ConfigError(f"{run.folder} holds a run with other settings: {'; '.join(changes)}. {remedy}")
 
 
@@ -85,10 +89,33 @@ def changed_settings(record: RunRecord, config: Config, problem: Problem) -> lis
             "the observations' names": tuple(name.casefold() for name in units.spaces.observation_names),
         }
 
-    changes = differences(decisive(build_config(base=record.config), record.problem), decisive(config, problem))
+    stored = build_config(base=record.config)
+    old, new = decisive(stored, record.problem), decisive(config, problem)
+    if record.problem.experiences and problem.experiences:
+        new |= {key: old[key] for key in _free_online(stored, config, record, problem) if key in old}
+    changes = differences(old, new)
     news = [text for text in problem.warnings if text not in record.problem.warnings and "So little data" not in text]
     read_anew = any(change.startswith(("the data's", "the actions'")) for change in changes)
     return changes + [f"the data is now read with this note: {text.rstrip('.')}" for text in news[:3] if read_anew]
+
+
+def _free_online(old: Config, new: Config, record: RunRecord, problem: Problem) -> list[str]:
+    """What an online run may change as it resumes: its number of environments, and experiences after its own."""
+    free, count = ["online.num_envs", "train.total_train_steps"], len(record.problem.experiences)
+    before, after = (
+        [
+            (stage.get("budget", side.online.budget), stage.get("train", True))
+            for stage in side.online.experiences or [{}]
+        ]
+        for side in (old, new)
+    )
+    # Format 1 kept nothing of a last experience for its plugins.
+    can_grow = record.code or not {"ewc", "replay"} & set(old.online.plugins)
+    if before == after[:count] and record.problem.experiences == problem.experiences[:count] and can_grow:
+        free += ["online.experiences", "online.budget", "env.external.env_name", "env.external.env_kwargs"]
+        free += ["env.external.task", *([] if problem.summary["transitions"] else ["the data's fingerprint"])]
+        free += ["online.reset_buffer", "online.reset_optimizer"] if count == 1 else []
+    return free
 
 
 def open_run(
@@ -136,6 +163,9 @@ def open_run(
             for name in member.folder.names():
                 if "." in name:
                     member.folder.delete(name)
+    if old and len(problem.experiences) > len(old.problem.experiences):
+        for member in run.stored_members():
+            member.reopen()
     if schedule := run.schedule_file.read(or_spare=True):
         run.set_schedule(schedule)
     if record.code:

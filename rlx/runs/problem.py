@@ -6,6 +6,7 @@ from typing import Any
 from rlx.data.familiarity import Familiarity
 from rlx.data.units import Scaler, Units
 from rlx.envs.making import EnvPlan
+from rlx.envs.task_view import TaskView
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,3 +31,5 @@ class Problem:
     """The warning that the data supports no firm conclusion, if that is among the warnings."""
     familiar: Familiarity | None = None
     """Where the log's observations lie. None if there is no log."""
+    task_view: TaskView | None = None
+    """If the policy observes its task."""

@@ -1,5 +1,6 @@
 """Loading a saved run's policies, under its own settings or with some overridden."""
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from rlx.config.schedule import trains_agent
 from rlx.config.tree import Config
 from rlx.core.errors import ConfigError, UserError
 from rlx.core.members import choose_device
+from rlx.envs.task_view import TaskView
 from rlx.evaluation.policies import StackPolicy, TrainedPolicy
 from rlx.runs.run_folder import RunFolder, Step
 from rlx.runs.stored_code import stored_config
@@ -26,7 +28,11 @@ def load_policy(
     run.chosen_step(seed, step)
     config = stored_config(run, {"imports": imports})
     stack = load_stack(run, config, [seed], torch.device("cpu"), step)
-    return TrainedPolicy(stack, seed, run.record.problem.logged, run.record.problem.familiar)
+    problem = run.record.problem
+    policy = TrainedPolicy(stack, seed, problem.logged, problem.familiar)
+    if (plan := problem.env) and plan.observe_task:  # a run of format 1 has it only in its environment
+        policy.task_view = functools.cache(lambda: problem.task_view or TaskView.of(plan))
+    return policy
 
 
 def load_stack(

@@ -10,6 +10,7 @@ import numpy as np
 from rlx.config.environment import at_own_length, env_plan, score_scale
 from rlx.core.cpu import threads
 from rlx.core.errors import ConfigError, UserError
+from rlx.envs import given
 from rlx.envs.fitting import check_bounds, probe
 from rlx.envs.making import EnvPlan, normalized_score, reference_scores
 from rlx.evaluation.policies import StackPolicy
@@ -37,7 +38,9 @@ def evaluate(run: RunFolder, overrides: Mapping[str, Any], step: Step = "latest"
     known = problem.reference_scores if problem.env and plan.id == problem.env.id else None
     known = at_own_length(known or reference_scores(plan.id), plan, problem.env if known else None)
     plans, name, reference = [plan], plan.id, score_scale(config, known)
-    if (len(problem.experiences) > 1 or config.online.tasks) and not any(key.startswith("env.") for key in overrides):
+    if (len(problem.experiences) > 1 or config.online.tasks or config.online.eval_tasks) and not any(
+        key.startswith("env.") for key in overrides
+    ):
         limit = config.eval.max_episode_steps
         plans = [
             dataclasses.replace(stage.with_task(task), max_episode_steps=limit or stage.max_episode_steps)
@@ -50,6 +53,8 @@ def evaluate(run: RunFolder, overrides: Mapping[str, Any], step: Step = "latest"
         load_environment(run, plan)
         check_bounds(plan.id, problem.units, probe(plan.make, plan.id, problem.units.spaces))
 
+    if any(given.is_single(plan.id) for plan in plans):
+        raise ConfigError("Seeds and episodes are scored side by side. Pass a function that makes the environment.")
     seeds, stack = load_usable(run, config, step)
     data = TrainingData(config, problem, stack.device)
     by_member = zip(*(roll_out(stack, len(seeds), plan, data) for plan in plans), strict=True)
@@ -76,6 +81,8 @@ def _scores(by_task: Sequence[Episodes], reference: tuple[float, float] | None) 
 
 
 def _last_tasks(run: RunFolder) -> list[dict[str, float]]:
+    if tasks := run.record.config.get("online.eval_tasks"):
+        return list(tasks)
     tasks = run.record.config["online.tasks"]
     if not tasks:
         return [{}]

@@ -30,6 +30,8 @@ class Callback(Protocol):
 class Loop(ABC):
     unit = "updates"
     """What the loop's steps count."""
+    returns_compare = True
+    """False if each evaluation is of another task, so that none is the best."""
 
     def __init__(self, settings: TrainSettings, members: Members) -> None:
         self.settings, self.members = settings, members

@@ -67,11 +67,13 @@ class Recorder:
             self._write_progress(loop)
 
     def _keep_best(self, loop: Loop) -> None:
-        for index, member in self._writable():
+        for index, member in self._writable() if loop.returns_compare else ():
             score = loop.row(index).get(RETURN)
             if score is not None and loop.diverged_at[index] is None and self._weighed.get(index) != loop.step:
                 self._weighed[index] = loop.step
-                if all(row.get(RETURN) is None or row[RETURN] < score for row in loop.histories[index][:-1]):
+                played = [name for name in loop.row(index) if name.startswith("eval/experience_")]
+                rivals = [row for row in loop.histories[index][:-1] if all(name in row for name in played)]
+                if all(row.get(RETURN) is None or row[RETURN] < score for row in rivals):
                     member.write_best(loop.progress(index), score, loop.agent_tensors(index))
 
     def _writable(self) -> list[tuple[int, MemberFolder]]:

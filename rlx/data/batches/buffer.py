@@ -15,6 +15,21 @@ def is_buffered(key: str) -> bool:
     return key.rpartition(".")[2].startswith("buffered_")
 
 
+def filled_rows(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A state whose buffers have only the rows that some member has filled."""
+    counts = {
+        key: state[key.replace("buffered_rows", "buffered_count")] for key in state if key.endswith("buffered_rows")
+    }
+    return {key: value[:, : int(counts[key].max())] if key in counts else value for key, value in state.items()}
+
+
+def load_into(state: Mapping[str, Tensor], saved: Mapping[str, Tensor]) -> None:
+    """Overwrite a live state. A saved buffer may have another number of rows."""
+    saved = filled_rows(saved)
+    for key, tensor in state.items():
+        (tensor[:, : saved[key].shape[1]] if key.endswith("buffered_rows") else tensor).copy_(saved[key])
+
+
 def mixed(batch: Batch, others: Mapping[str, Tensor], kept: int) -> Batch:
     """The batch's first `kept` rows, and then the others."""
     joined = {k: torch.cat([getattr(batch, k)[..., :kept], v], dim=-1) if kept else v for k, v in others.items()}
