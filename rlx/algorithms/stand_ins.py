@@ -44,7 +44,7 @@ class SB3Params:
     algorithm: str = "PPO"
     """PPO, A2C, SAC, TD3, DDPG, DQN, or `module:Class`."""
     arguments: dict[str, Any] = field(default_factory=dict)
-    """Those of its class, such as n_steps or policy_kwargs."""
+    """Those of its class, such as n_steps or policy_kwargs; and `normalize`, for VecNormalize."""
 
     def __post_init__(self) -> None:
         if ":" not in self.algorithm:

@@ -104,10 +104,10 @@ def _commands(root: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParse
     parser.add_argument("--method", choices=["env", "fqe", "mb_ope"], default="env", help=methods)
 
     seed = "which of the run's seeds (default: the lowest that did not diverge)"
-    parser = command("export", "policies.export", "Write a policy as an ONNX or MLflow model, in the data's units.")
+    parser = command("export", "policies.export", "Write a policy as an ONNX, MLflow or Stable-Baselines3 model.")
     parser.add_argument("run", metavar="RUN", help=run)
-    parser.add_argument("--format", choices=["onnx", "mlflow"], required=True)
-    parser.add_argument("--out", metavar="PATH", required=True, help="a new file for onnx, a new folder for mlflow")
+    parser.add_argument("--format", choices=["onnx", "mlflow", "sb3"], required=True)
+    parser.add_argument("--out", metavar="PATH", required=True, help="a new file, or a new folder for mlflow")
     parser.add_argument("--seed", type=_seed, metavar="N", help=seed)
 
     parser = command("predict", "policies.predict", "Give a policy's action for each row of a table.", keys=True)

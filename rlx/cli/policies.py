@@ -77,18 +77,21 @@ def _policy(arguments: argparse.Namespace) -> tuple[RunFolder, TrainedPolicy]:
 
 def export(arguments: argparse.Namespace) -> Outcome:
     run, policy = _policy(arguments)
-    result = exporting.export(run, policy, arguments.format, arguments.out)
+    result = exporting.export(run, policy, arguments.format, arguments.out, arguments.step)
     for warning in result["warnings"]:
         log.warning(warning)
     steps = f"{result['history']} steps (oldest first), " if result["history"] > 1 else ""
+    flags = "" if arguments.format == "sb3" else "; and whether each row is unfamiliar"
     closeness = "" if policy.spaces.discrete else f" to {result['difference']:.1g} of the action range"
     lines = [
         f"Exported {result['algorithm']}, seed {result['seed']}, to {result['path']}",
         f"Input, as float64 [row, {steps}column]: {', '.join(result['observation_names'])}",
         *(["Second input: the previous actions, likewise"] if result["previous_actions"] else []),
-        f"Output: {', '.join(result['action_names'])}; and whether each row is unfamiliar",
+        f"Output: {', '.join(result['action_names'])}{flags}",
         f"On {PROBES} probe rows it agrees with policy.act{closeness}.",
     ]
+    if result.get("vec_normalize"):
+        lines.append(f"It acts on observations that are scaled by the VecNormalize in {result['vec_normalize']}")
     if arguments.format == "mlflow":
         lines.append(f"To serve it: mlflow models serve -m {shlex.quote(result['path'])} --env-manager local")
     return Outcome(result, "\n".join(lines))

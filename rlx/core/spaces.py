@@ -51,14 +51,14 @@ class Spaces:
 
     @property
     def whole_actions(self) -> bool:
-        """Whether the actions are discrete and whole numbers, which a policy gives as integers."""
-        return self.action_values is not None and all(value % 1 == 0 for value in self.action_values)
+        """Whether every action is a choice among whole numbers, which a policy gives as integers."""
+        return all(self.whole_columns)
 
     @property
     def whole_columns(self) -> list[bool]:
         """For each action column, whether it takes whole numbers only."""
-        staged = [bool(levels) and all(level % 1 == 0 for level in levels) for levels in self.action_levels]
-        return staged or [self.whole_actions] * len(self.action_names)
+        columns = self.action_levels or [self.action_values or ()] * len(self.action_names)
+        return [bool(levels) and all(level % 1 == 0 for level in levels) for levels in columns]
 
     @property
     def observation_size(self) -> int:
@@ -189,6 +189,17 @@ def action_values_of(space: Any) -> tuple[float, ...] | None:
     if isinstance(space, spaces.Box):
         return None
     raise DataError(f"The actions are a {type(space).__name__} space. rlx takes Box and Discrete actions.")
+
+
+def action_levels_of(space: Any) -> tuple[tuple[float, ...], ...]:
+    """Each action's settings in a MultiDiscrete space, whose actions are staged. Other spaces have none."""
+    from gymnasium import spaces
+
+    if not isinstance(space, spaces.MultiDiscrete):
+        return ()
+    if space.nvec.ndim != 1:
+        raise DataError(f"The MultiDiscrete actions have shape {space.shape}. Wrap the environment to take a vector.")
+    return tuple(tuple(map(float, range(first, first + n))) for first, n in zip(space.start, space.nvec, strict=True))
 
 
 class Policy(Protocol):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rlx.core.errors import ConfigError
-from rlx.core.spaces import Spaces, action_values_of, layout_of
+from rlx.core.spaces import Spaces, action_levels_of, action_values_of, layout_of
 from rlx.data.dataset import Dataset
 from rlx.data.scaling import Limits
 from rlx.data.units import Units
@@ -32,6 +32,12 @@ def check_fit(env: Any, name: str, spaces: Spaces) -> None:
         in_env, in_data = ([(part.label, part.shape) for part in parts] for parts in (layout, spaces.layout))
         raise misfit("its observations hold", in_env, f"hold {in_data}")
 
+    if levels := action_levels_of(env.action_space):
+        known = spaces.action_levels
+        if len(known) != len(levels) or not all(a and set(a) <= set(b) for a, b in zip(known, levels, strict=True)):
+            held = f"have the settings {[list(each) for each in known]}" if known else "are not staged"
+            raise misfit("its actions have", f"the settings {[list(each) for each in levels]}", held)
+        return
     values = action_values_of(env.action_space)
     if (values is not None) != spaces.discrete:
         kinds = ("continuous", "discrete")

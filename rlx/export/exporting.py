@@ -7,20 +7,23 @@ from typing import Any
 from rlx.core.errors import UserError
 from rlx.core.storage.staging import new_path, staged_output
 from rlx.evaluation.policies import TrainedPolicy
-from rlx.export import agreement, mlflow_model, onnx_model
-from rlx.runs.run_folder import RunFolder
+from rlx.export import agreement, mlflow_model, onnx_model, sb3_model
+from rlx.runs.run_folder import RunFolder, Step
 
 FORMAT_VERSION = 2
 
 
-def export(run: RunFolder, policy: TrainedPolicy, format: str, out: str) -> dict[str, Any]:
-    path = new_path(out)
+def export(run: RunFolder, policy: TrainedPolicy, format: str, out: str, step: Step = None) -> dict[str, Any]:
+    """`step` is the one that the policy was loaded from."""
+    path, facts = new_path(out), model_facts(run, policy)
+    result = {"path": str(path), "format": format, "run_dir": run.folder.location, **facts}
+    if format == "sb3":
+        return result | sb3_model.save(run, policy, step, path)
     check_stateless(policy, "exported to " + ("ONNX" if format == "onnx" else "MLflow"))
     _check_extra()
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # each library reads its own as it is imported
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-    facts = model_facts(run, policy)
     with staged_output(path) as partial:
         graph = onnx_model.trace(policy, facts)
         difference = agreement.check(_in_runtime(graph, policy), policy)
@@ -28,13 +31,7 @@ def export(run: RunFolder, policy: TrainedPolicy, format: str, out: str) -> dict
             partial.write_bytes(graph)
         else:
             difference = agreement.check(mlflow_model.save(graph, facts, policy.units, partial), policy)
-    return {
-        "path": str(path),
-        "format": format,
-        "run_dir": run.folder.location,
-        **facts,
-        "difference": difference,
-    }
+    return result | {"difference": difference}
 
 
 def check_stateless(policy: TrainedPolicy, use: str) -> None:

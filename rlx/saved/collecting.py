@@ -13,7 +13,7 @@ from rich.progress import Progress
 from rlx.config.code import import_named
 from rlx.config.values import checked
 from rlx.core.errors import UserError
-from rlx.core.spaces import Policy, action_values_of, layout_of
+from rlx.core.spaces import Policy, action_levels_of, action_values_of, layout_of
 from rlx.core.streams import stream
 from rlx.data.writers.minari import destination, write_minari
 from rlx.envs.actions import env_action, env_action_bounds
@@ -51,8 +51,9 @@ def collect(
     if run and trained_in and trained_in.id == plan.id:
         load_environment(run, plan)
     with contextlib.closing(plan.make()) as env:
-        layout_of(env.observation_space)  # these two refuse what rlx could not read back
-        action_values_of(env.action_space)
+        layout_of(env.observation_space)  # these refuse what rlx could not read back
+        if not action_levels_of(env.action_space):
+            action_values_of(env.action_space)
         if experience and step is not None:
             raise UserError("--experience gives all that the run met, so it takes no --step.")
         if experience:

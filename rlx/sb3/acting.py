@@ -13,21 +13,22 @@ from torch.distributions import Distribution
 from rlx.algorithms.base import Setup
 from rlx.sb3.arguments import algorithm_class, check, for_policy, parameters
 from rlx.sb3.building import build_model, undisturbed
-from rlx.sb3.saving import policy_state
+from rlx.sb3.saving import MEAN, VARIANCE, acting_state
 
 _LEAST_BUFFER = {"buffer_size": 1, "optimize_memory_usage": False}
 
 
-def bare_policy(algorithm: type, arguments: Mapping[str, Any], size: int, actions: Any, device: torch.device) -> Any:
-    """An untrained SB3 policy for observations of this size, whose bounds a run does not keep."""
+def bare_model(algorithm: type, arguments: Mapping[str, Any], size: int, actions: Any, device: torch.device) -> Any:
+    """An untrained SB3 model that only acts, on observations of this size, whose bounds a run does not keep."""
     least = {name: value for name, value in _LEAST_BUFFER.items() if name in parameters(algorithm)}
     needed = for_policy(check(algorithm, arguments)) | least
     observations = gymnasium.spaces.Box(-np.inf, np.inf, (size,))
     with undisturbed(device), warnings.catch_warnings(action="ignore"):  # SB3's are about training
         # With two environments, PPO takes any n_steps.
-        policy = build_model(algorithm, needed, observations, actions, num_envs=2, seed=0, device=device).policy
-    policy.set_training_mode(False)
-    return policy.requires_grad_(False)
+        model = build_model(algorithm, needed, observations, actions, num_envs=2, seed=0, device=device)
+    model.policy.set_training_mode(False)
+    model.policy.requires_grad_(False)
+    return model
 
 
 class Actors:
@@ -38,21 +39,28 @@ class Actors:
         low, high, device = np.array(setup.units.action_low), np.array(setup.units.action_high), setup.members.device
         self._discrete = setup.units.spaces.discrete
         spaces = gymnasium.spaces
-        actions = spaces.Discrete(setup.action_size) if self._discrete else spaces.Box(low, high, dtype=np.float64)
+        actions: Any = spaces.Discrete(setup.action_size) if self._discrete else spaces.Box(low, high, dtype=np.float64)
+        if levels := setup.units.spaces.action_levels:
+            actions = spaces.MultiDiscrete([len(each) for each in levels])
         algorithm, size = algorithm_class(name), setup.observation_size
-        self._policies = [bare_policy(algorithm, arguments, size, actions, device) for _ in setup.members.seeds]
-        self.state = {
-            k: v.repeat_interleave(len(self._policies), 0) for k, v in policy_state(self._policies[0]).items()
-        }
+        models = [bare_model(algorithm, arguments, size, actions, device) for _ in setup.members.seeds]
+        self._policies, self._normalizer = [model.policy for model in models], models[0].get_vec_normalize_env()
+        self.state = {k: v.to(device).repeat_interleave(len(models), 0) for k, v in acting_state(models[0]).items()}
         for member, policy in enumerate(self._policies):
             for key, tensor in policy.state_dict(prefix="policy.", keep_vars=True).items():
                 tensor.data = self.state[key][member]
+        middle = (high + low) / 2 - (low if levels else 0)  # SB3 counts each action's settings from 0
         self._middle, self._reach = (
             torch.tensor(values, dtype=torch.float32, device=device)
-            for values in ((high + low) / 2, np.where(high > low, (high - low) / 2, 1))
+            for values in (middle, np.where(high > low, (high - low) / 2, 1))
         )
 
     def act(self, observations: Tensor) -> Tensor:
+        if MEAN in self.state:
+            mean, variance, limit = self.state[MEAN], self.state[VARIANCE], self._normalizer.clip_obs
+            deviation = (variance + variance.new_tensor(self._normalizer.epsilon)).sqrt()
+            scaled = (observations.double() - mean[:, :, None]) / deviation[:, :, None]
+            observations = scaled.float().clamp(-limit, limit)
         # A distribution's checks branch on values, which ONNX cannot trace.
         checks, Distribution._validate_args = Distribution._validate_args, False
         try:

@@ -19,8 +19,9 @@ from stable_baselines3.common.utils import LinearSchedule
 from rlx.config.values import checked, plain_value
 from rlx.core.errors import ConfigError, suggest
 from rlx.core.imports import load_module
+from rlx.core.settings import Range
 
-_TAKEN = {
+TAKEN = {
     "env": "Name the environment with env.external.env_name",
     "seed": "Set train.seeds",
     "device": "Set train.device",
@@ -31,6 +32,13 @@ _TAKEN = {
 }
 _MADE: dict[str, Any] = {cls.__name__: cls for cls in (NormalActionNoise, OrnsteinUhlenbeckActionNoise, LinearSchedule)}
 """What `{class: NAME, ...}` may make. A run's folder must not be able to name just any call."""
+NORMALIZE = "normalize"
+"""rlx's own argument: true, or arguments of `VecNormalize`."""
+NORMALIZE_KEYS: dict[str, Any] = {
+    **dict.fromkeys(("training", "norm_obs", "norm_reward"), bool),
+    **dict.fromkeys(("clip_obs", "clip_reward", "epsilon"), typing.Annotated[float, Range(above=0)]),
+    "gamma": typing.Annotated[float, Range(at_least=0, at_most=1)],
+}
 _POLICY = ("policy", "policy_kwargs")
 _POLICY_PARTS = (torch.nn.Module, torch.optim.Optimizer)
 _SCALARS = (bool, int, float, type(None))
@@ -54,10 +62,14 @@ def check(algorithm: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments, with each number in its parameter's type. SB3 itself would meet a wrong one only in mid-run."""
     known, found = parameters(algorithm), dict(arguments)
     for name, value in arguments.items():
-        if name in _TAKEN:
-            raise ConfigError(f"SB3's argument {name} cannot be given. {_TAKEN[name]}.")
+        if name == NORMALIZE:
+            found[name] = _checked_normalize(value)
+            continue
+        if name in TAKEN:
+            raise ConfigError(f"SB3's argument {name} cannot be given. {TAKEN[name]}.")
         if name not in known:
-            raise ConfigError(f"{algorithm.__name__} has no argument {name}. {suggest(name, known.keys() - _TAKEN)}")
+            nearest = suggest(name, {*known, NORMALIZE} - TAKEN.keys())
+            raise ConfigError(f"{algorithm.__name__} has no argument {name}. {nearest}")
         options = typing.get_args(known[name]) or (known[name],)
         scalars = [option for option in options if option in _SCALARS]
         if scalars and type(value) not in options and not _is_reference(value):
@@ -65,6 +77,14 @@ def check(algorithm: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
             if scalars != [type(None)] and not open_to_others:
                 found[name] = checked(_KEY + name, functools.reduce(operator.or_, scalars), value)
     return found
+
+
+def _checked_normalize(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return checked(_KEY + NORMALIZE, bool, value)
+    for name in value.keys() - NORMALIZE_KEYS:
+        raise ConfigError(f"{NORMALIZE} has no key {name}. Its keys are {', '.join(NORMALIZE_KEYS)}.")
+    return {k: checked(f"{_KEY}{NORMALIZE}.{k}", NORMALIZE_KEYS[k], v) for k, v in value.items()} or True
 
 
 def to_plain(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -99,7 +119,14 @@ def _describe(value: Any) -> str:
 
 def for_policy(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments that are enough to act: no schedule, noise or buffer of the user's is loaded."""
-    return {name: value for name, value in arguments.items() if name in _POLICY or _is_plain(value)}
+    return {name: value for name, value in arguments.items() if name in (*_POLICY, NORMALIZE) or _is_plain(value)}
+
+
+def is_description(value: Any) -> bool:
+    """Whether a config's value stands for an object that was given in Python, or holds one that does."""
+    if isinstance(value, Mapping | list):
+        return any(map(is_description, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, str) and value.startswith("<")
 
 
 def to_objects(arguments: Mapping[str, Any], action_shape: tuple[int, ...]) -> dict[str, Any]:

@@ -9,20 +9,20 @@ from typing import Any
 import gymnasium
 import numpy as np
 import torch
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from rlx.core.errors import ConfigError
-from rlx.sb3.arguments import check, to_objects
+from rlx.sb3.arguments import NORMALIZE, check, to_objects
+from rlx.sb3.relay import Relay
 
 
-class _Spaces(gymnasium.Env):
-    """SB3 reads its spaces, and resets it once."""
-
-    def __init__(self, observations: gymnasium.Space, actions: gymnasium.Space) -> None:
-        self.observation_space, self.action_space = observations, actions
-
-    def reset(self, **_: Any) -> tuple[np.ndarray, dict[str, Any]]:
-        return np.zeros(self.observation_space.shape or ()), {}
+def from_zero(actions: Any) -> gymnasium.Space:
+    """A copy of the action space, with its choices counted from 0, as SB3 counts them."""
+    if hasattr(actions, "nvec"):
+        return gymnasium.spaces.MultiDiscrete(actions.nvec, actions.dtype)
+    if hasattr(actions, "start"):
+        return gymnasium.spaces.Discrete(actions.n)
+    return copy.deepcopy(actions)
 
 
 def build_model(
@@ -36,20 +36,22 @@ def build_model(
     device: torch.device,
 ) -> Any:
     """A model for an environment that it never steps. It seeds the global generators, and counts actions from 0."""
-    discrete = isinstance(actions, gymnasium.spaces.Discrete)
-    actions = gymnasium.spaces.Discrete(actions.n) if discrete else copy.deepcopy(actions)  # type: ignore[attr-defined]
+    actions = from_zero(actions)
     given = {"policy": "MlpPolicy", **to_objects(check(algorithm, arguments), actions.shape or ())}
     if given["policy"] in ("CnnPolicy", "MultiInputPolicy"):
         raise ConfigError(f"rlx flattens observations into vectors, which {given['policy']} cannot take.")
-    env = DummyVecEnv([lambda: _Spaces(observations, actions)] * num_envs)
+    env: VecEnv = Relay(observations, actions, num_envs)
+    if normalize := given.pop(NORMALIZE, False):
+        env = VecNormalize(env, **({} if normalize is True else normalize))
     try:
         return algorithm(env=env, seed=seed, device=device, **given)
     except (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
         if "as action spaces but" in str(error):
-            kind, able = ("discrete", "DQN") if discrete else ("continuous", "SAC, TD3, DDPG")
+            kinds = {"Discrete": ("discrete", ", DQN"), "MultiDiscrete": ("MultiDiscrete", "")}
+            kind, able = kinds.get(type(actions).__name__, ("continuous", ", SAC, TD3, DDPG"))
             raise ConfigError(
                 f"The environment's actions are {kind}, which {algorithm.__name__} cannot take. "
-                f"These can: PPO, A2C, {able}."
+                f"These can: PPO, A2C{able}."
             ) from error
         reason = " ".join(str(error).split()).rstrip(".")
         raise ConfigError(f"{algorithm.__name__} cannot be built from these arguments: {reason}.") from error

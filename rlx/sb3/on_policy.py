@@ -1,6 +1,7 @@
 """SB3's `OnPolicyAlgorithm.learn`, a step at a time."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,8 +11,10 @@ from torch import Tensor
 
 from rlx.core.errors import ConfigError
 from rlx.envs.rollout import TransitionBatch
-from rlx.online.interfaces import Context
+from rlx.online.interfaces import Plugin
 from rlx.sb3 import saving
+from rlx.sb3.plugins import EWC
+from rlx.sb3.relay import Step
 from rlx.sb3.strategy import SB3Strategy
 
 
@@ -20,38 +23,59 @@ class OnPolicy(SB3Strategy):
 
     family = OnPolicyAlgorithm
 
-    def build(self, context: Context) -> None:
-        super().build(context)
+    def plugin(self, name: str, settings: Any) -> Plugin:
+        if name == "replay":
+            raise ConfigError(
+                f"The plugin replay cannot be used with {self._algorithm.__name__}, which learns only from its own "
+                "latest rollout. Use ewc."
+            )
+        return EWC(settings)
+
+    def _prepare(self) -> None:
         if self.model.n_steps < 1:
             raise ConfigError(f"n_steps must be at least 1, but is {self.model.n_steps}.")
+
+    def _resize_buffers(self, count: int) -> None:
+        """An unfinished rollout of another number of environments is dropped."""
+        buffer = self.model.rollout_buffer
+        if buffer.n_envs != count:
+            buffer.n_envs, self._counts["rollout_steps"] = count, 0
+            buffer.reset()
 
     def completes_rollout(self, batch: TransitionBatch) -> bool:
         return self._diverged or self._counts["rollout_steps"] + 1 == self.model.n_steps
 
     @torch.no_grad()
-    def _explore(self, observations: np.ndarray) -> np.ndarray:
+    def _explore(self) -> np.ndarray:
         policy, space = self.model.policy, self.model.action_space
-        if policy.training:
-            policy.set_training_mode(False)
-        self._redraw_noise(policy)
-        actions, self._values, self._log_probs = policy(torch.as_tensor(observations, device=self._device))
-        self._actions = chosen = actions.cpu().numpy()
-        if not isinstance(space, spaces.Box):
-            return chosen
-        return policy.unscale_action(chosen) if policy.squash_output else chosen.clip(space.low, space.high)
+        observations = torch.as_tensor(self.model._last_obs, device=self._device)
+        actions, values, log_probs = policy(observations)
+        clipped = chosen = actions.cpu().numpy()
+        self._diverged = not np.isfinite(chosen).all()
+        if isinstance(space, spaces.Box):
+            clipped = policy.unscale_action(chosen) if policy.squash_output else chosen.clip(space.low, space.high)
+        self._chosen = {"obs_tensor": observations, "values": values, "log_probs": log_probs}
+        self._chosen |= {"actions": chosen, "clipped_actions": clipped}
+        return clipped
 
-    def _learn(self, batch: TransitionBatch, rewards: np.ndarray) -> None:
-        model, buffer = self.model, self.model.rollout_buffer
-        model._last_obs, model._last_episode_starts = batch.next_observations, batch.done
-        self._bootstrap(rewards, batch.truncated & ~batch.terminated)
-        actions = self._actions.reshape(model.n_envs, -1)
-        buffer.add(batch.observations, actions, rewards, batch.first, self._values, self._log_probs)
+    def _locals(self) -> dict[str, Any]:
+        counts = {"n_steps": self._counts["rollout_steps"], "n_rollout_steps": self.model.n_steps}
+        return {**self._chosen, **counts, "rollout_buffer": self.model.rollout_buffer}
+
+    def _learn(self, step: Step) -> None:
+        model, buffer, chosen = self.model, self.model.rollout_buffer, self._chosen
+        for env, info in enumerate(step.infos):
+            if info["TimeLimit.truncated"]:
+                step.rewards[env] += self._worth(info["terminal_observation"])
+        actions, starts = chosen["actions"].reshape(model.n_envs, -1), model._last_episode_starts
+        buffer.add(model._last_obs, actions, step.rewards, starts, chosen["values"], chosen["log_probs"])
+        model._last_obs, model._last_episode_starts = step.new_obs, step.dones
         if buffer.full:
-            # Where an episode has ended, SB3 values the next one's first observation, and multiplies that by 0.
-            buffer.compute_returns_and_advantage(last_values=self._value(batch.next_observations), dones=batch.done)
-            self._update_progress()
+            buffer.compute_returns_and_advantage(last_values=self._value(step.new_obs), dones=step.dones)
             try:
-                model.train()
+                self._end_rollout()
+                self._update_progress()
+                self._train()
             finally:
                 buffer.reset()
                 self._counts["rollout_steps"] = 0
@@ -60,23 +84,26 @@ class OnPolicy(SB3Strategy):
     def _value(self, observations: np.ndarray) -> Tensor:
         return self.model.policy.predict_values(torch.as_tensor(observations, device=self._device))
 
-    def _bootstrap(self, rewards: np.ndarray, cut: np.ndarray) -> None:
-        """One at a time as in SB3, since a batch would round differently."""
-        for env in np.flatnonzero(cut):
-            rewards[env] += (self.model.gamma * self._value(self.model._last_obs[env][None])).item()
+    def _worth(self, observation: np.ndarray) -> float:
+        """What a time limit cut off. One at a time as in SB3, since a batch would round differently."""
+        return float((self.model.gamma * self._value(observation[None])).item())
 
     def _cut_episodes(self) -> None:
         model, buffer = self.model, self.model.rollout_buffer
         if buffer.pos:
             model.policy.set_training_mode(False)
-            self._bootstrap(buffer.rewards[buffer.pos - 1], ~model._last_episode_starts)
+            for env in np.flatnonzero(~model._last_episode_starts):
+                buffer.rewards[buffer.pos - 1, env] += self._worth(model._last_obs[env])
 
-    def state(self) -> dict[str, Tensor]:
+    def _buffer_state(self) -> dict[str, Tensor]:
         model, buffer = self.model, self.model.rollout_buffer
         last = {"_last_obs": model._last_obs, "_last_episode_starts": model._last_episode_starts}
-        return super().state() | saving.buffer_state(buffer, buffer.pos) | saving.pack("last", last)
+        return saving.buffer_state(buffer, buffer.pos) | saving.pack("last", last)
 
-    def load_state(self, state: Mapping[str, Tensor]) -> None:
-        super().load_state(state)
-        saving.load_buffer(self.model.rollout_buffer, state)
-        vars(self.model).update({name: value.numpy() for name, value in saving.unpack("last", state).items()})
+    def _load_buffer(self, state: Mapping[str, Tensor]) -> None:
+        if saving.saved_num_envs(state) == self.model.n_envs:
+            saving.load_buffer(self.model.rollout_buffer, state)
+            vars(self.model).update({name: value.numpy() for name, value in saving.unpack("last", state).items()})
+        else:
+            self.model.rollout_buffer.reset()
+            self._counts["rollout_steps"] = 0

@@ -13,10 +13,22 @@ from rlx.sb3.arguments import parameters
 
 _NUMBER = "#"
 """Ends the name of a Python number."""
+MEAN, VARIANCE = "normalize.mean", "normalize.var"
+"""Of the observations, if `VecNormalize` scales them."""
 
 
-def policy_state(policy: Any) -> dict[str, Tensor]:
-    return {key: tensor[None] for key, tensor in policy.state_dict(prefix="policy.").items()}
+def acting_state(model: Any) -> dict[str, Tensor]:
+    """All that the model needs to act, as views of its own weights and statistics."""
+    state = model.policy.state_dict(prefix="policy.")
+    if (normalizer := model.get_vec_normalize_env()) and normalizer.norm_obs:
+        state |= {MEAN: torch.from_numpy(normalizer.obs_rms.mean), VARIANCE: torch.from_numpy(normalizer.obs_rms.var)}
+    return {key: tensor[None] for key, tensor in state.items()}
+
+
+def _statistics(model: Any) -> dict[str, Any]:
+    normalizer = model.get_vec_normalize_env()
+    names = ["ret_rms", *["obs_rms"] * normalizer.norm_obs] if normalizer else []
+    return {name: getattr(normalizer, name) for name in names}
 
 
 def parts(model: Any) -> dict[str, Any]:
@@ -47,9 +59,13 @@ def unpack(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Any]:
 
 def model_state(model: Any) -> dict[str, Tensor]:
     """The model's state. Its counters are the numeric attributes that are not its arguments."""
-    skipped = {*parameters(type(model)), "start_time", "_num_timesteps_at_start"}
+    skipped = {*parameters(type(model)), "start_time", "_num_timesteps_at_start", "_custom_logger"}
     counters = {k: v for k, v in vars(model).items() if isinstance(v, int | float) and k not in skipped}
-    state = policy_state(model.policy) | pack("counters", counters)
+    state = acting_state(model) | pack("counters", counters)
+    for name, moments in _statistics(model).items():
+        state |= pack(name, {key: np.array(value, dtype=np.float64) for key, value in vars(moments).items()})
+    for name in ("observation_space", "action_space"):  # SB3's `load` compares them with its environment's
+        state |= pack(name, {key: getattr(getattr(model, name), key, None) for key in ("low", "high")})
     for name, part in parts(model).items():
         if isinstance(part, torch.optim.Optimizer):
             by_weight = part.state_dict()["state"].items()
@@ -60,9 +76,12 @@ def model_state(model: Any) -> dict[str, Tensor]:
 
 
 def load_model(model: Any, state: Mapping[str, Tensor]) -> None:
-    for key, tensor in policy_state(model.policy).items():
+    """The model keeps its own number of environments."""
+    for key, tensor in acting_state(model).items():
         tensor.copy_(state[key])
-    vars(model).update(unpack("counters", state))
+    vars(model).update({k: v for k, v in unpack("counters", state).items() if k not in ("n_envs", "_custom_logger")})
+    for name, moments in _statistics(model).items():
+        vars(moments).update({key: value.numpy()[()] for key, value in unpack(name, state).items()})
     for name, part in parts(model).items():
         saved = unpack(name, state)
         if isinstance(part, torch.optim.Optimizer):
@@ -85,6 +104,10 @@ def buffer_state(buffer: Any, rows: int) -> dict[str, Tensor]:
         if isinstance(value, np.ndarray)
     }
     return pack("buffer", {**arrays, "pos": buffer.pos, "full": buffer.full})
+
+
+def saved_num_envs(state: Mapping[str, Tensor]) -> int:
+    return int(state[f"{ONLINE}buffer/rewards"].shape[2])
 
 
 def load_buffer(buffer: Any, state: Mapping[str, Tensor]) -> None:

@@ -183,6 +183,20 @@ def test_a_run_that_diverges_is_marked(name, arguments):
     assert loop.status(0) == "diverged"
 
 
+@pytest.mark.parametrize(("name", "arguments"), [("ppo", ON), ("dqn", OFF)])
+def test_a_model_that_diverges_sends_no_further_action(name, arguments):
+    class Spoil(Plugin):
+        def attach(self, strategy, context):
+            self._policy = strategy.model.policy
+
+        def before_update(self, context):
+            next(self._policy.parameters()).data.fill_(np.nan)
+
+    loop = make_online_loop(keys(name, "CartPole-v1", arguments), plugins=[Spoil()])
+    loop.run()
+    assert (loop.status(0), loop.step) == ("diverged", {"ppo": 8, "dqn": 32}[name])
+
+
 class Bounded(FlattenExtractor):
     def forward(self, observations):
         return observations / torch.tensor(self._observation_space.high)
@@ -224,7 +238,12 @@ def test_a_class_of_ones_own_serves_several_seeds_and_a_changed_schedule_is_refu
         ({"hp.arguments.policy_kwargs.features_extractor_class": "tests.sb3.test_sb3:Bounded"}, "register_buffer"),
         ({"hp.arguments.learning_rate.class": "Cosine"}, "must be one of"),
         ({"hp.algorithm": "td3", "hp.arguments.train_freq": [1, "episode"], "online.num_envs": 2}, "num_envs=1"),
-        ({"online.experiences": [{}, {}], "online.plugins": "ewc"}, "computes the loss"),
+        ({"online.experiences": [{}, {}], "online.plugins": "replay"}, "replay cannot be used with PPO"),
+        ({"hp.algorithm": "sac", "online.experiences": [{}, {}], "online.plugins": "ewc"}, "ewc cannot be used with"),
+        ({"hp.algorithm": "sac"}, "62 steps ends within learning_starts"),
+        ({"hp.arguments.normalize.clip": 3}, "normalize has no key clip"),
+        ({"hp.arguments.normalize.clip_obs": 0}, "must be above 0"),
+        ({"hp.arguments.callback": "os:getcwd"}, "no argument callback"),
         ({"online.experiences": [{}, {}], "online.reset_buffer": False}, "no effect"),
         ({"train.discount": 0.5}, "no effect"),
     ],
@@ -241,6 +260,7 @@ def test_mistakes_in_python_are_refused_before_training():
 
     for message, mistake in {
         "Use rlx.sb3.OffPolicy": lambda: OnPolicy(SAC),
+        "callback must be": lambda: OnPolicy(PPO, callback=Penalty),
         "no argument n_epochs": lambda: OffPolicy(SAC, n_epochs=2),
         "discrete, which SAC cannot": lambda: rlx.train_online(OffPolicy(SAC), "CartPole-v1", BRIEF),
         "Penalty .* computes the loss": lambda: rlx.train_online(OnPolicy(PPO), "CartPole-v1", plugins=[Penalty()]),

@@ -7,10 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rlx.core.errors import UserError
 from rlx.core.interrupts import interruptible
+from rlx.core.spaces import numbered
 from rlx.core.storage.staging import staged_output
-from rlx.data.readers.minari import FORMAT
+from rlx.data.readers.minari import EXTRAS, FORMAT
 from rlx.data.readers.sources import is_minari_id, minari_root
 
 
@@ -36,9 +39,14 @@ def write_minari(
     A long episode may come in pieces. Each after the first has `continues` set, and omits its first observation.
     """
     import minari
+    from gymnasium import spaces
     from minari.dataset.minari_storage import MinariStorage
 
     path = destination(name)
+    if isinstance(action_space, spaces.MultiDiscrete):  # in a dataset, they are staged actions
+        low, count = action_space.start, action_space.nvec
+        metadata = {**metadata, EXTRAS: {"staged": numbered("actions", len(low))}}
+        action_space = spaces.Box(low, low + count - 1, dtype=np.int64)
     with staged_output(path, expected_bytes) as folder:
         folder.mkdir()
         storage = MinariStorage.new(folder / "data", observation_space, action_space, jpeg_encoding=False)
