@@ -17,6 +17,7 @@ from rlx.core.settings import Count, NonNegative, Positive, Range, Sizes
 from rlx.core.streams import BLOCK, Noise
 from rlx.data.batches.sampling import Batch
 from rlx.dynamics.ensemble import Ensemble
+from rlx.dynamics.stepper import Stepper
 from rlx.nets.actors import TanhActor
 from rlx.nets.initializers import small_output
 from rlx.nets.mlp import MLP
@@ -182,15 +183,16 @@ class SVG(Algorithm):
 
     def update(self, batch: Batch) -> Metrics:
         log, model, horizon = self._log, self._model, self._params.horizon
-        starts = self._starts(batch).requires_grad_()
-        observations, actions, applied, following, ending = self._roll_out(starts, batch.noise["residuals"])
-        readings = model.frames.readings(following)
+        starts, stepper = self._starts(batch).requires_grad_(), Stepper(model, len(self._setup.members))
+        observations, actions, applied, readings, logit, last = self._roll_out(
+            stepper, starts, batch.noise["residuals"]
+        )
+        ending = model.ends * logit.sigmoid()
 
         assert model.payoff
-        paid = model.payoff(*map(self._by_model, (model.features(observations, applied), readings, ending)))
-        rewards, other_costs, ending = (
-            part.unflatten(1, (horizon, -1)) for part in (*map(self._by_member, paid), ending)
-        )
+        features, reached, ended = map(stepper.by_model, (model.features(observations, applied), readings, ending))
+        paid = stepper.by_member(torch.stack(model.payoff(features, reached, ended[:, 0]), dim=1))
+        rewards, other_costs, ending = (part.unflatten(1, (horizon, -1)) for part in (*paid.unbind(1), ending[:, 0]))
         with torch.no_grad():
             cloned = self.clone(observations)
         beyond = torch.cat([log.readings.beyond(readings), log.applied.beyond(applied)], dim=1).relu()
@@ -205,7 +207,7 @@ class SVG(Algorithm):
         if self._setup.max_cost_rate is not None:
             for_costs, metrics["model_cost_rate"] = self._cost_penalties(readings, other_costs, alive)
 
-        rewards, last = (rewards - log.reward_center) * log.reward_gain, following[..., -rewards.shape[2] :]
+        rewards = (rewards - log.reward_center) * log.reward_gain
         with torch.no_grad():
             predicted = _VALUE_SCALE * self.value.forward(last)
         slope = (predicted[:, 1:] * (last - last.detach())).sum(dim=1)  # 0, with the slope as its gradient
@@ -243,25 +245,20 @@ class SVG(Algorithm):
         count = values.shape[-1]
         return values[..., torch.arange(count + -count % self._model.elites, device=values.device) % count]
 
-    def _roll_out(self, observations: Tensor, noise: Tensor) -> list[Tensor]:
-        """Observations, actions, applied actions, next observations and chances of a terminal, steps side by side."""
-        model, steps = self._model, []
-        for depth, residuals in enumerate(model.residuals_at(self._padded(noise)).unbind(1)):
+    def _roll_out(self, stepper: Stepper, observations: Tensor, noise: Tensor) -> list[Tensor]:
+        """Observations, actions, applied actions, next readings and logits of a terminal, steps side by side.
+
+        Then come the last observations.
+        """
+        frames, steps = self._model.frames, []
+        for depth, offset in enumerate(stepper.offsets(self._padded(noise))):
             taught = depth < self._params.taught_share * self._params.horizon
             actions = (self.actor if taught else self._fixed_actor)(observations)
-            applied = model.frames.applied(observations, actions)
-            readings, ending = map(self._by_member, model.expect(self._by_model(model.features(observations, applied))))
-            following = model.frames.following(observations, applied, model.held(readings + residuals))
-            steps.append((observations, actions, applied, following, ending))
-            observations = following
-        return [torch.cat(parts, dim=-1) for parts in zip(*steps, strict=True)]
-
-    def _by_model(self, values: Tensor) -> Tensor:
-        """[member, ..., row] to [elite, ..., member * row / elites]. A rollout stays in one elite."""
-        return values.unflatten(-1, (-1, self._model.elites)).transpose(0, -1).transpose(-1, -2).flatten(-2)
-
-    def _by_member(self, values: Tensor) -> Tensor:
-        return values.unflatten(-1, (len(self._setup.members), -1)).transpose(-1, -2).transpose(0, -1).flatten(-2)
+            applied = frames.applied(observations, actions)
+            readings, logit = stepper.step(observations, applied, offset)
+            steps.append((observations, actions, applied, readings, logit))
+            observations = frames.following(observations, applied, readings)
+        return [*(torch.cat(parts, dim=-1) for parts in zip(*steps, strict=True)), observations]
 
     def _cost_penalties(self, readings: Tensor, other_costs: Tensor, alive: Tensor) -> tuple[Tensor, Tensor]:
         """λ × the costs, and their rate. λ follows the later steps, since a start may lie beyond a limit already."""

@@ -60,7 +60,7 @@ class Ensemble(Stateful):
         self.probabilistic = settings.dynamic_module_type == "prob"
         hybrid = settings.dynamic_module_type == "hybrid"
         self.models, self.elites = ensemble.models, min(settings.elites, ensemble.models)
-        self._local, self._action_size = ensemble.local_mode, units.spaces.action_size
+        self.local, self._action_size = ensemble.local_mode, units.spaces.action_size
         self._frames = Frames(units, device)
 
         inputs, outcomes = units.input_size + self._action_size, state + 1
@@ -91,7 +91,7 @@ class Ensemble(Stateful):
 
     def origin(self, observations: Tensor) -> Tensor:
         """What a target is measured from: the latest observation in local mode, and 0 for the reward."""
-        return functional.pad(self._frames.readings(observations) * self._local, (0, 0, 0, 1))
+        return functional.pad(self._frames.readings(observations) * self.local, (0, 0, 0, 1))
 
     def heads(self, features: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
         """The standardised target's mean and log σ², and the logit of a terminal, for the first so many models.
@@ -111,7 +111,7 @@ class Ensemble(Stateful):
         """The mean next readings [model, reading, row] and the chance of a terminal [model, row], with gradients."""
         mean, _, logit = self.heads(features)
         readings = self.targets.undo(mean)[:, :-1]
-        if self._local:
+        if self.local:
             readings = readings + self._frames.readings(features[:, : -self._action_size])
         return readings, self.ends * logit.sigmoid()
 

@@ -46,7 +46,8 @@ class BatchLoop(Loop):
         """Log the scores that are due at this step, and say whether that was done."""
 
     def _finite(self) -> list[bool]:
-        return self.learner.finite().tolist()
+        with threads(1):  # waking other threads costs far more than these small checks
+            return self.learner.finite().tolist()
 
     def run(self, until: int | None = None, *, stop: Callable[[], bool] = lambda: False) -> None:
         """Train to a step, or to the end, or until `stop` says so. Pausing does not change the result."""
