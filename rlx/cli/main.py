@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from rlx.cli.arguments import parse_arguments
 from rlx.core.errors import RlxError, UserError
+from rlx.core.garbage import importing
 from rlx.core.imports import code_scope
 from rlx.core.memory import explained_memory_errors
 from rlx.tracking.launching import start_early
@@ -31,7 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
             if argv is None and arguments.function in ("train", "online") and "tracking.enabled" not in arguments.keys:
                 start_early()
-            command = getattr(importlib.import_module(f"rlx.cli.{arguments.module}"), arguments.function)
+            with importing(own_process=argv is None):
+                command = getattr(importlib.import_module(f"rlx.cli.{arguments.module}"), arguments.function)
             with _stdout_to_stderr(), code_scope(), explained_memory_errors():
                 outcome = command(arguments)
             _print_result(outcome, as_json=arguments.json)

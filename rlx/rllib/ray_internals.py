@@ -9,12 +9,15 @@ from typing import Any
 
 import ray
 from ray._private import ray_constants, utils, worker
+from ray._private.node import Node
 from ray._private.worker import global_worker
+from ray.air._internal import usage
 from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.utils.checkpoints import Checkpointable
+from ray.tune.execution.tune_controller import TuneController
 from ray.tune.experiment import Experiment, Trial
 from ray.tune.registry import ENV_CREATOR, _global_registry
 from ray.tune.result import TRIAL_INFO
@@ -96,18 +99,60 @@ def divert_from_checkpoint(takes: Callable[[Any], bool], opener: Callable[..., A
 
 
 @contextlib.contextmanager
-def entrypoint_shown_as(command: str) -> Iterator[None]:
-    """Ray keeps its driver's command line in the cluster's list of jobs, which every user of the cluster can read."""
-    original = utils.get_entrypoint_name
-    utils.get_entrypoint_name = lambda: command
+def _replaced(owner: Any, **parts: Any) -> Iterator[None]:
+    originals = {name: getattr(owner, name) for name in parts}
     try:
+        for name, part in parts.items():
+            setattr(owner, name, part)
         yield
     finally:
-        utils.get_entrypoint_name = original
+        for name, part in originals.items():
+            setattr(owner, name, part)
+
+
+def entrypoint_shown_as(command: str) -> contextlib.AbstractContextManager[None]:
+    """Ray keeps its driver's command line in the cluster's list of jobs, which every user of the cluster can read."""
+    return _replaced(utils, get_entrypoint_name=lambda: command)
+
+
+def callbacks_uncounted() -> contextlib.AbstractContextManager[None]:
+    """Tune imports MLflow and wandb only to name its callbacks in usage statistics, even when those are off."""
+    return _replaced(usage, tag_callbacks=lambda _: False)
+
+
+def starting_actors_kept() -> contextlib.AbstractContextManager[None]:
+    """Hand a free actor to a trial that has none, in preference to one whose own actor is starting.
+
+    Tune would end the starting actor. If trials are shorter than its imports, its core then never trains any.
+    """
+    reuse = TuneController._maybe_reuse_cached_actor
+
+    def reuse_elsewhere(controller: Any, trial: Trial) -> bool:
+        actors, launched = controller._trial_to_actor, controller._actor_manager._live_actors_to_ray_actors_resources
+        if actors.get(trial) in launched and trial not in controller._resetting_trials:
+            waiting = [other for other in controller._staged_trials if actors.get(other) not in launched]
+            if waiting:
+                if controller._actor_cache.num_cached_objects:
+                    reuse(controller, min(waiting, key=controller._trials.index))
+                return False
+        return reuse(controller, trial)
+
+    return _replaced(TuneController, _maybe_reuse_cached_actor=reuse_elsewhere)
 
 
 @contextlib.contextmanager
-def loopback_only() -> Iterator[None]:
+def starting_alone() -> Iterator[None]:
+    """For `ray.init`: a node on 127.0.0.1, without the processes that serve a dashboard, an autoscaler and logs."""
+
+    def skip(node: Any, **_: Any) -> None:
+        node._webui_url = ""
+
+    with _loopback_only(), _replaced(Node, start_api_server=skip, start_monitor=skip, start_log_monitor=skip):
+        yield
+
+
+@contextlib.contextmanager
+def _loopback_only() -> Iterator[None]:
     """Ray's one switch for a node on 127.0.0.1 is read as each process imports it, and this one may have already."""
     name = ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR
     variable, switch = os.environ.get(name), ray_constants.ENABLE_RAY_CLUSTER

@@ -1,6 +1,7 @@
 """The artifact `policy`: a copy of a run's folder, with the files that make it an MLflow model."""
 
 import dataclasses
+import functools
 import json
 import platform
 from importlib import metadata
@@ -18,19 +19,21 @@ from rlx.tracking.signature import signature
 
 def write_policy(run: RunFolder, seeds: list[int], path: Path, run_id: str) -> bool:
     """Copy these seeds' last and best checkpoints, and say whether there were any."""
-    copy, config, found = RunFolder(LocalFolder(path)), run.latest_settings(), False
+    config, found = run.latest_settings(), False
+    files: dict[str, bytes] = {}
     for seed in (member.seed for member in run.result().members if member.seed in seeds and member.steps):
-        source, target = run.member(seed), copy.member(seed).folder
+        source = run.member(seed)
+        target = Path(source.folder.location).name
         manifest = source.manifest()
         manifest = dataclasses.replace(manifest, checkpoints=manifest.checkpoints[-1:])
         for name in (*(saved.file for saved in (*manifest.checkpoints, manifest.best) if saved), METRICS):
-            target.write(name, source.folder.read(name) or b"")
-        target.write(MANIFEST, encode(manifest, MANIFEST_FORMAT))
+            files[f"{target}/{name}"] = source.folder.read(name) or b""
+        files[f"{target}/{MANIFEST}"] = encode(manifest, MANIFEST_FORMAT)
         found |= bool(manifest.checkpoints)
     record = dataclasses.replace(run.record, config=config | run.member_settings(seeds))
-    copy.folder.write(RECORD, encode(record, FORMAT))  # encoded anew, without what format 1 leaked
+    files[RECORD] = encode(record, FORMAT)  # encoded anew, without what format 1 leaked
     if record.code:
-        write_copies(copy.folder, record.code, read_copies(run.folder, record.code))
+        write_copies(LocalFolder(path), record.code, read_copies(run.folder, record.code))
     flavor = {
         "loader_module": "rlx.export.tracked",
         "python_version": platform.python_version(),
@@ -39,22 +42,28 @@ def write_policy(run: RunFolder, seeds: list[int], path: Path, run_id: str) -> b
     model = {
         "artifact_path": "policy",
         "run_id": run_id,
-        "mlflow_version": metadata.version("mlflow"),
+        "mlflow_version": _version("mlflow"),
         "flavors": {"python_function": flavor},
         "signature": signature(record.problem.units),
         "metadata": {"rlx": {"format_version": 1, "run": run.id, "seeds": seeds}},
     }
     environment = {"python": platform.python_version(), "build_dependencies": ["pip"]}
-    files = {
+    texts = {
         "MLmodel": json.dumps(model, indent=1),  # JSON is YAML too
         "python_env.yaml": json.dumps(environment | {"dependencies": ["-r requirements.txt"]}, indent=1),
         "requirements.txt": _requirements(),
     }
-    for name, text in files.items():
-        copy.folder.write(name, text.encode())
+    # The copy is uploaded and then deleted, so it does not wait for the disk as a folder's writes do.
+    for name, content in (files | {name: text.encode() for name, text in texts.items()}).items():
+        (path / name).parent.mkdir(parents=True, exist_ok=True)
+        (path / name).write_bytes(content)
     return found
 
 
+_version = functools.cache(metadata.version)
+
+
+@functools.cache
 def _requirements() -> str:
     """rlx is named by where it was installed from, since its name on PyPI is another project's."""
     origin = json.loads(metadata.distribution("rlx").read_text("direct_url.json") or "{}")

@@ -1,15 +1,18 @@
 """Joining a Ray cluster, or starting Ray on this machine."""
 
 import contextlib
+import copy
 import logging
 import os
 import shlex
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 from rlx.config.sweep import Resources
 from rlx.core.credentials import redact
 from rlx.core.errors import RlxError
+from rlx.core.garbage import importing
 
 _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -23,6 +26,18 @@ _ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",
 }
 """Defaults for the process's environment. Some are read as Ray is imported."""
+_ALONE: dict[str, Any] = {
+    "include_dashboard": False,
+    "object_store_memory": 200 * 2**20,
+    "_system_config": {
+        # Tune's actors have an environment of their own, so they never take a worker that was started ahead.
+        "enable_worker_prestart": False,
+        "prestart_worker_first_driver": False,
+        "enable_metrics_collection": False,
+        "preload_python_modules": ["rlx.tune.worker_start"],
+    },
+}
+"""The options of a Ray that serves one sweep."""
 
 
 def set_environment() -> None:
@@ -33,10 +48,11 @@ def set_environment() -> None:
 @contextlib.contextmanager
 def connected(resources: Resources) -> Iterator[None]:
     """Join the cluster at RAY_ADDRESS, which a Ray job sets. Without one, start Ray for this sweep alone."""
-    import ray
+    with importing():
+        import ray
 
-    from rlx.rllib.ray_internals import entrypoint_shown_as, loopback_only, started_by_this_process
-    from rlx.tune.capacity import require_room_here
+        from rlx.rllib.ray_internals import entrypoint_shown_as, started_by_this_process, starting_alone
+        from rlx.tune.capacity import require_room_here
 
     if ray.is_initialized():
         if started_by_this_process():
@@ -44,11 +60,11 @@ def connected(resources: Resources) -> Iterator[None]:
         yield
         return
     address = os.environ.get("RAY_ADDRESS") or "local"
-    alone = {"include_dashboard": False, "object_store_memory": 200 * 2**20} if address == "local" else {}
+    alone = _ALONE if address == "local" else {}
     command = shlex.join(map(redact, sys.orig_argv))
     try:
-        with entrypoint_shown_as(command), loopback_only() if alone else contextlib.nullcontext():
-            ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False, **alone)
+        with entrypoint_shown_as(command), starting_alone() if alone else contextlib.nullcontext():
+            ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False, **copy.deepcopy(alone))
     except ConnectionError as error:
         raise RlxError(f"Cannot reach the Ray cluster at RAY_ADDRESS={address}: {error}") from error
     try:

@@ -11,6 +11,7 @@ from typing import Any
 from ray import tune
 
 from rlx.core.errors import LostLock, RlxError
+from rlx.core.garbage import resume_collector
 from rlx.core.memory import explained_memory_errors
 from rlx.core.records import parse
 from rlx.core.storage.outages import expect_answers
@@ -32,6 +33,7 @@ class SweepTrial(tune.Trainable):
 
     def setup(self, config: dict[str, Any]) -> None:
         """The algorithm is built in the first step, where a failure can be reported."""
+        resume_collector()
         expect_answers()
         self.assignment = parse(Assignment, config["assignment"])
         self.algorithm: RlxAlgorithm | None = None

@@ -22,7 +22,7 @@ from rlx.core import trust
 from rlx.core.credentials import redact
 from rlx.core.errors import RlxError
 from rlx.core.storage import Folder
-from rlx.rllib.ray_internals import error_text, experiment_storage, slim
+from rlx.rllib.ray_internals import callbacks_uncounted, error_text, experiment_storage, slim, starting_actors_kept
 from rlx.runs.sweep_folder import Stack
 from rlx.tune.asha import AshaScheduler
 from rlx.tune.assignment import Assignment
@@ -248,7 +248,7 @@ def run_trials(
     callback = SweepCallback(queue, tick)
     users = [Guarded(each, queue.give_up) for each in callbacks]
     # The run folders are the record. Tune's own files are never read again.
-    with tempfile.TemporaryDirectory(prefix="rlx-tune-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="rlx-tune-") as scratch, callbacks_uncounted(), starting_actors_kept():
         tune.run(
             _TRAINABLE,
             name="sweep",
