@@ -15,6 +15,7 @@ from rlx.core.settings import Count
 from rlx.core.spaces import Policy
 from rlx.core.storage import Folder, open_folder
 from rlx.data.dataset import Dataset
+from rlx.envs.given import is_instance
 from rlx.jobs.from_python import as_strategy, with_environment
 from rlx.jobs.inspection import checked_dataset
 from rlx.jobs.job import UserObjects
@@ -88,6 +89,8 @@ def train_online(
     if env is None and strategy and not (config or {"env.external.env_name", "online.experiences"} & keys.keys()):
         env = strategy.environment()
     keys, environments = with_environment(keys, env, wrappers)
+    if strategy and not config and not any(map(is_instance, environments)):
+        keys = strategy.defaults() | keys
     task_function = keys["online.tasks"] if callable(keys.get("online.tasks")) else None
     keys |= {"online.tasks": name_of_function(task_function)} if task_function else {}
     keys |= strategy.settings() if strategy else {"model.model_name": algorithm} if algorithm else {}

@@ -6,13 +6,15 @@ from typing import Annotated, Any, Literal
 from rlx.core.settings import Count, NonNegative, Range
 
 Share = Annotated[float, Range(at_least=0, below=1)]
+EWC_UNIT = 1e-3
+"""What `online.ewc.weight` counts."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class EWCSettings:
-    weight: NonNegative = 1.0
-    """λ, on Σ F (θ - θ*)², which estimates how far the acting network's outputs have moved on earlier states."""
-    batches: Count = 50
+    weight: NonNegative = 400.0
+    """λ, in thousandths, on Σ F (θ - θ*)²: how far the acting network's outputs have moved on earlier states."""
+    batches: Count = 10
     """F is estimated from this many batches, at the end of each experience."""
     decay: Annotated[float, Range(at_least=0, at_most=1)] = 1.0
     """What each earlier experience's term is multiplied by when another ends."""

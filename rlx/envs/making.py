@@ -11,6 +11,7 @@ from rlx.core.errors import ConfigError, suggest
 from rlx.core.imports import import_installed, load_module, name_function
 from rlx.core.records import digest
 from rlx.envs import given
+from rlx.envs.task_view import TaskView
 
 DEFAULT_TIME_LIMIT = 1000
 """For an environment that has no limit of its own, and might never end an episode."""
@@ -84,10 +85,16 @@ class EnvPlan:
             observe_task=bool(task_kwargs and task_kwargs["observe"]),
         )
 
-    def spec(self) -> dict[str, Any]:
-        """The inverse of `from_spec`."""
+    def spec(self) -> dict[str, Any] | None:
+        """The inverse of `from_spec`. None if plain data cannot describe it, as when a class or a factory makes it."""
+        if self.registration() is None or any(wrapper["entry_point"] == _USERS for wrapper in self.wrappers):
+            return None
         with contextlib.closing(self.make()) as env:
-            return json.loads(env.spec.to_json())
+            return spec_of(env)
+
+    def task_view(self) -> TaskView:
+        with contextlib.closing(self.make()) as env:
+            return env.view
 
     def registration(self) -> Any:
         """Gymnasium's `EnvSpec` for the id, or None. It imports installed packages only."""
@@ -167,6 +174,12 @@ def make_env(name: str, task: dict[str, float] | None = None, *, observe_task: b
     return EnvPlan.named(
         name, kwargs=kwargs, max_episode_steps=limit, task=task or {}, observe_task=observe_task
     ).make()
+
+
+def spec_of(env: Any) -> dict[str, Any] | None:
+    with contextlib.suppress(ValueError, TypeError):
+        return env.spec and json.loads(env.spec.to_json())
+    return None
 
 
 def with_time_limit(env: Any) -> Any:

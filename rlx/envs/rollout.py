@@ -15,10 +15,10 @@ import numpy as np
 
 from rlx.core import trust
 from rlx.core.imports import load_module
-from rlx.core.interrupts import abandonable
+from rlx.core.interrupts import Abandoned, abandonable
 from rlx.core.spaces import flatten, layout_of
 from rlx.envs import given
-from rlx.envs.faults import Sentinel, require_finite
+from rlx.envs.faults import EnvFault, Sentinel, require_finite
 from rlx.envs.making import EnvPlan
 
 
@@ -47,6 +47,10 @@ class TransitionBatch:
 
 
 class Actor(Protocol):
+    resets_early: bool
+
+    def receive_first_observations(self, observations: np.ndarray) -> None: ...
+
     def choose_actions(self, observations: np.ndarray) -> np.ndarray: ...
 
     def receive_transitions(self, batch: TransitionBatch) -> None: ...
@@ -113,7 +117,8 @@ class Rollout:
 
     def restart(self, seeds: Sequence[int] | None, assign: Assign | None) -> None:
         """Begin a new episode everywhere."""
-        self._seeds, self._assign = seeds, assign
+        self._seeds, self._assign, self._was_reset = seeds, assign, False
+        self._fault: BaseException | None = None
         self._due = np.ones(self.envs.num_envs, dtype=bool)
 
     def _call(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -125,7 +130,9 @@ class Rollout:
 
     def step(self, actor: Actor, cut: Callable[[TransitionBatch], bool] = lambda _: False) -> TransitionBatch:
         """`cut` sees the step before the actor does, and says whether every episode must end with it."""
-        if self._due.any():
+        if self._fault:
+            raise self._fault
+        if self._due.any() and not self._was_reset:
             self._reset()
         actions = self._sendable(np.asarray(actor.choose_actions(self._observations)))
         following, rewards, terminated, truncated, infos = self._call(self.envs.step, actions)
@@ -147,11 +154,23 @@ class Rollout:
             Ended(n, float(self._returns[n]), int(self._lengths[n]), self._tasks[n] if self._tasks else {})
             for n in np.flatnonzero(batch.done).tolist()
         ]
-        if cut(batch):
+        if all_end := cut(batch):
             batch = dataclasses.replace(batch, truncated=truncated | ~terminated)
+        self._observations, self._due, self._was_reset = following, batch.done, False
+        if actor.resets_early and self._due.any() and not all_end:
+            self._reset_early(actor)
         actor.receive_transitions(batch)
-        self._observations, self._due = following, batch.done
         return batch
+
+    def _reset_early(self, actor: Actor) -> None:
+        """A fault waits for the next step, because this one is counted already."""
+        try:
+            self._reset()
+        except (EnvFault, Abandoned) as fault:
+            self._fault = fault
+        else:
+            self._was_reset = True
+            actor.receive_first_observations(self._observations)
 
     def _sendable(self, actions: np.ndarray) -> np.ndarray:
         """The actions, once the environments of those that are not finite have been told to rest."""

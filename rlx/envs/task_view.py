@@ -1,6 +1,5 @@
 """How a task is shown to a policy that observes it."""
 
-import contextlib
 import math
 import numbers
 from collections.abc import Mapping
@@ -11,7 +10,6 @@ import numpy as np
 
 from rlx.core.errors import ConfigError, suggest
 from rlx.core.spaces import Layout, flatten
-from rlx.envs.making import EnvPlan
 
 Task = dict[str, float]
 
@@ -38,11 +36,6 @@ class TaskView:
     layout: Layout
     """Of the observation without the task."""
     defaults: Task
-
-    @classmethod
-    def of(cls, plan: EnvPlan) -> "TaskView":
-        with contextlib.closing(plan.make()) as env:
-            return env.view
 
     def observed(self, observations: Any, task: Task) -> np.ndarray:
         """One observation, or rows of them, with a whole task."""

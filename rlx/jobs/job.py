@@ -43,7 +43,7 @@ class UserObjects:
     @property
     def recorded(self) -> list[Any]:
         """The objects whose code a run records."""
-        objects = (self.strategy, self.task_function, *self.plugins, *self.environments)
+        objects: tuple[Any, ...] = (self.strategy, self.task_function, *self.plugins, *self.environments)
         return [item.unwrapped if given.is_instance(item) else item for item in objects if item is not None]
 
 

@@ -21,10 +21,9 @@ from rlx.data.units import Units
 from rlx.envs import given
 from rlx.envs.fitting import check_bounds, check_fit, probe
 from rlx.envs.making import DEFAULT_TIME_LIMIT, EnvPlan, reference_scores, time_limit
-from rlx.envs.task_view import TaskView
 from rlx.envs.timestep import Timestep
 from rlx.jobs.data_checks import check_training_data
-from rlx.jobs.env_units import env_units
+from rlx.jobs.env_units import check_actions, env_units
 from rlx.jobs.job import UserObjects
 from rlx.jobs.origin import checked_origin
 from rlx.online.interfaces import Experience
@@ -75,6 +74,7 @@ def check_scenario(config: Config, dataset: Dataset | None, user: UserObjects) -
     online, experiences = config.online, experiences_of(config, known_env(config, dataset))
     listed = online.tasks if isinstance(online.tasks, tuple) else ()
     plan = experiences[-1].env.with_task(listed[0] if listed else {})
+    check_actions(plan, config.model.model_name)
     if dataset:
         problem = check_training_data(config, dataset, plan.make)
     else:
@@ -96,7 +96,7 @@ def check_scenario(config: Config, dataset: Dataset | None, user: UserObjects) -
     return dataclasses.replace(
         problem,
         env=plan,
-        task_view=TaskView.of(plan) if plan.observe_task else None,
+        task_view=plan.task_view() if plan.observe_task else None,
         experiences=tuple(stage.env for stage in experiences),
         reference_scores=score_scale(config, at_own_length(reference_scores(plan.id), plan, None) if plain else None),
         warnings=(*problem.warnings, *_warnings(config, experiences)),

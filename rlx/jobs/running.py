@@ -33,7 +33,8 @@ log = logging.getLogger("rlx")
 def default_folder_name(job: Job) -> str:
     config, problem = job.config, job.problem
     source = config.data.path or (problem.experiences[-1].id if problem.experiences else "arrays")
-    if any(given.is_single(plan.id) for plan in problem.experiences):  # nothing says whether two instances are alike
+    # Nothing says whether two instances, or two models of the user's, are alike.
+    if any(given.is_single(plan.id) for plan in problem.experiences) or getattr(job.user.strategy, "managed", False):
         return f"{config.model.model_name}-{Path(source).stem}-{uuid.uuid4().hex[:8]}"
     return f"{config.model.model_name}-{Path(source).stem}-{short_name(config, problem.fingerprint)}"
 
@@ -96,6 +97,8 @@ def _train_stack(job: Job, run: RunFolder, seeds: list[int], stopping: Callable[
     """Train some seeds side by side, and say whether they came to their end. If they did not, they are saved."""
     members = [run.member(seed) for seed in seeds]
     if all(member.done(verify=True) for member in members):
+        if job.user.strategy:
+            job.user.strategy.found_finished(run)
         return True
     loop, recorder = job.with_seeds(seeds).resume(members)
     with contextlib.closing(loop):

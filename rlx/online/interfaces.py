@@ -93,6 +93,21 @@ class Strategy(ABC):
     stop_requested = False
     """Set it to end the run at this step, as finished."""
 
+    resets_early = False
+    """Whether an environment whose episode ends by itself is reset before that step is received."""
+    managed = False
+    """Whether it trains a model that the caller keeps. Then each call without `out` is a new run."""
+
+    def receive_first_observations(self, observations: np.ndarray) -> None:  # noqa: B027
+        """With `resets_early`: the next observations, just before the step in which an episode ended."""
+
+    def defaults(self) -> dict[str, Any]:
+        """Keys of the config that hold unless the caller sets them, or gives a config file."""
+        return {}
+
+    def found_finished(self, run: Any) -> None:  # noqa: B027
+        """Called in place of `build`, if the run's folder has nothing left to train."""
+
     def environment(self) -> Any:
         """The environment to train in, if the caller names none."""
         return None

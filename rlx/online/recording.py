@@ -12,6 +12,8 @@ import safetensors.numpy
 from rlx.core.errors import UserError
 from rlx.core.records import refuse_later
 from rlx.data.writers.minari import write_minari
+from rlx.envs import given
+from rlx.envs.fitting import check_fit
 from rlx.envs.making import EnvPlan
 from rlx.envs.rollout import TransitionBatch, flat_env
 from rlx.runs.checkpoints import MemberFolder
@@ -88,11 +90,14 @@ def save_experience(run: RunFolder | None, seed: int | None, plan: EnvPlan, out:
         raise UserError("--experience needs an online run, named with --policy.")
     if seed not in (None, *run.seeds):
         raise UserError(f"{run.folder} has no seed {seed}. Its seeds are {run.seeds}.")
-    if plan.id not in (known := sorted({stage.id for stage in run.record.problem.experiences})):
+    known = sorted({stage.id for stage in run.record.problem.experiences})
+    if plan.id not in known and not any(name.startswith(given.PREFIX) for name in known):
         raise UserError(f"{run.folder} was trained in {', '.join(known)}, not in {plan.id}.")
     member = run.member(min(run.seeds) if seed is None else seed)
     if not member.checkpoint_step():
         raise UserError(f"{member.folder} has no checkpoint yet.")
     with contextlib.closing(flat_env(plan)) as env:
-        metadata = {"algorithm_name": f"the experience of {run.id}", "env_spec": json.dumps(plan.spec())}
+        check_fit(env, plan.id, run.record.problem.units.spaces)
+        spec = plan.spec() if plan.id in known else None  # another environment only lends its spaces
+        metadata = {"algorithm_name": f"the experience of {run.id}"} | ({"env_spec": json.dumps(spec)} if spec else {})
         return write_minari(out, recorded_episodes(member), env.observation_space, env.action_space, metadata)

@@ -109,9 +109,13 @@ def _free_online(old: Config, new: Config, record: RunRecord, problem: Problem) 
         ]
         for side in (old, new)
     )
+    plans = [
+        [dataclasses.replace(plan, task=plan.task or {}) for plan in side.experiences[:count]]
+        for side in (record.problem, problem)
+    ]
     # Format 1 kept nothing of a last experience for its plugins.
     can_grow = record.code or not {"ewc", "replay"} & set(old.online.plugins)
-    if before == after[:count] and record.problem.experiences == problem.experiences[:count] and can_grow:
+    if before == after[:count] and plans[0] == plans[1] and can_grow:
         free += ["online.experiences", "online.budget", "env.external.env_name", "env.external.env_kwargs"]
         free += ["env.external.task", *([] if problem.summary["transitions"] else ["the data's fingerprint"])]
         free += ["online.reset_buffer", "online.reset_optimizer"] if count == 1 else []

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import json
 import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -18,7 +19,7 @@ from rlx.core.streams import stream
 from rlx.data.writers.minari import destination, write_minari
 from rlx.envs.actions import env_action, env_action_bounds
 from rlx.envs.fitting import check_bounds, check_fit
-from rlx.envs.making import EnvPlan
+from rlx.envs.making import EnvPlan, spec_of
 from rlx.online.recording import save_experience
 from rlx.runs.run_folder import RunFolder, Step
 from rlx.runs.stored_code import load_algorithm, load_environment
@@ -47,7 +48,8 @@ def collect(
         load_algorithm(run, {"imports": imports})
     else:
         import_named(checked("--imports", tuple[str, ...], imports))
-    plan = trained_in if trained_in and trained_in.has_tasks and trained_in.id == env_id else EnvPlan.named(env_id)
+    altered = run and trained_in and (trained_in.has_tasks or run.record.config.get("env.external.wrappers"))
+    plan = trained_in if trained_in and altered and trained_in.id == env_id else EnvPlan.named(env_id)
     if run and trained_in and trained_in.id == plan.id:
         load_environment(run, plan)
     with contextlib.closing(plan.make()) as env:
@@ -64,6 +66,7 @@ def collect(
             check_fit(env, env_id, policy.spaces)
             check_bounds(env_id, run.record.problem.units, env_action_bounds(env))
             name = f"{run.record.config['model.model_name']} ({run.id}, seed {policy.seed})"
+        log.info(f"Collecting from {env_id} with the policy {name}.")
         return _record(env, policy, out, episodes or (None if steps else 100), steps, seed, name)
 
 
@@ -96,7 +99,6 @@ def _record(
     env: Any, policy: Policy | None, out: str, episodes: int | None, steps: int | None, seed: int, name: str
 ) -> dict[str, Any]:
     """Record whole episodes until there are `episodes` of them, or at least `steps` steps."""
-    log.info(f"Collecting from {env.spec.id} with the policy {name}.")
     console, seeds = Console(stderr=True), stream(seed, "collect")
     bar = Progress(console=console, transient=True)
     task = bar.add_task("Collecting", total=episodes or steps)
@@ -110,6 +112,6 @@ def _record(
             bar.update(task, completed=count if episodes else total)
             yield episode
 
-    metadata = {"algorithm_name": name, "env_spec": env.spec.to_json()}
+    metadata = {"algorithm_name": name} | ({"env_spec": json.dumps(spec)} if (spec := spec_of(env)) else {})
     with bar if console.is_interactive else contextlib.nullcontext():
         return write_minari(out, recorded(), env.observation_space, env.action_space, metadata)

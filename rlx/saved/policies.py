@@ -14,7 +14,6 @@ from rlx.config.schedule import trains_agent
 from rlx.config.tree import Config
 from rlx.core.errors import ConfigError, UserError
 from rlx.core.members import choose_device
-from rlx.envs.task_view import TaskView
 from rlx.evaluation.policies import StackPolicy, TrainedPolicy
 from rlx.runs.run_folder import RunFolder, Step
 from rlx.runs.stored_code import stored_config
@@ -31,7 +30,7 @@ def load_policy(
     problem = run.record.problem
     policy = TrainedPolicy(stack, seed, problem.logged, problem.familiar)
     if (plan := problem.env) and plan.observe_task:  # a run of format 1 has it only in its environment
-        policy.task_view = functools.cache(lambda: problem.task_view or TaskView.of(plan))
+        policy.task_view = functools.cache(lambda: problem.task_view or plan.task_view())
     return policy
 
 

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 import rlx
 from benchmarks.harness.commands import cli
+from rlx.config.online import EWC_UNIT
 from rlx.core.wording import number
 from rlx.online import Plugin
 from rlx.online.evaluator import continual_metrics
@@ -28,7 +29,8 @@ SAC = {"model.model_name": "sac", **OFF}
 
 def test_forgetting_and_transfer():
     matrix = [[0, 1, 2], [10, 3, 0], [12, 20, 8], [4, 15, 30]]
-    assert continual_metrics(matrix) == {"forgetting": (8 + 5) / 2, "backward_transfer": -5.5, "forward_transfer": 4}
+    stages = {stage - 1: {f"eval/experience_{j}": v for j, v in enumerate(row)} for stage, row in enumerate(matrix)}
+    assert continual_metrics(stages) == {"forgetting": (8 + 5) / 2, "backward_transfer": -5.5, "forward_transfer": 4}
 
 
 def test_every_experience_is_scored_before_training_and_after_each():
@@ -103,22 +105,16 @@ def test_ewc_changes_nothing_at_weight_0_and_otherwise_holds_the_weights_near_th
 
 
 def test_ewcs_gradient_is_that_of_its_penalty_and_survives_a_checkpoint():
-    settings = {"online.plugins": ["ewc"], "online.ewc": {"weight": 3, "batches": 1}}
+    """Each output moves one for one with its own last bias, so F is 1 there."""
+    settings = {"online.plugins": ["ewc"], "online.ewc": {"weight": 3, "batches": 400}}
     loop, restored = (make_online_loop(TWO, {"model.model_name": "dqn", **OFF}, settings, CARTPOLES) for _ in range(2))
     loop.run(60)
     restored.restore(loop.snapshot())
-    loop.strategy._drawn = 0
-    learner, batch = loop.strategy.algorithm.learner, loop.strategy.draw_batch()
-    seen = []
-    learner.optimizer.editors = [lambda _, gradient: seen.append(gradient.clone())]
-    loop.strategy.algorithm.update(batch)
-
-    critic = restored.strategy.algorithm.learner.critic
-    critic.flat += 0.5
-    gradient = torch.zeros_like(critic.flat)
-    restored.strategy.algorithm.learner.optimizer.editors[0](critic, gradient)
-    assert gradient.any()
-    assert_close(gradient, 2 * 3 * seen[0].square() * 0.5)
+    learner = restored.strategy.algorithm.learner
+    learner.critic.flat += 0.5
+    gradient = torch.zeros_like(learner.critic.flat)
+    learner.optimizer.editors[0](learner.critic, gradient)
+    assert_close(gradient[0, 0, -2:], torch.full((2,), 2 * 3 * EWC_UNIT * 0.5), rtol=0.2, atol=0)
 
 
 CARTPOLES = {"env.external.env_name": "CartPole-v1", "online.experiences": [{}, {"task": {"force": -10}}]}
