@@ -1,6 +1,6 @@
 """Online learning over 3 seeds. The settings were fixed beforehand, but for dqn's, which were tuned on other seeds.
 
-    python benchmarks/online.py FOLDER [solve] [continual] [tuning] [h2o]
+    python benchmarks/online.py FOLDER [solve] [continual] [goals] [tuning] [h2o]
 
 FOLDER holds d3rlpy's pendulum_random_v1.1.0.h5 and pendulum_v1.1.0.h5. Each score is the mean return of 50 episodes
 after the last step. Results are kept under --out, so the same command resumes.
@@ -11,6 +11,7 @@ import statistics
 from pathlib import Path
 
 import rlx
+import rlx.online
 
 COMMON = {"train.seeds": [0, 1, 2], "eval.n_eval_episodes": 50, "tracking.enabled": False}
 ONLINE = {**COMMON, "online.record": False, "online.epoch": 1_000_000}
@@ -53,6 +54,33 @@ def continual(_: Path, out: Path) -> None:
         row(name, *(metric(run, key) for key in ("continual/forgetting", "eval/experience_0", "eval/experience_1")))
 
 
+def goals(_: Path, out: Path) -> None:
+    """The target velocity changes each episode, and is scored at three that training never had."""
+    online = {"tasks": [{"velocity": v} for v in (0.0, 0.5, 1.0, 1.5, 2.0)], "task_per": "episode", "num_envs": 4}
+    online |= {"eval_tasks": [{"velocity": v} for v in (0.25, 0.75, 1.75)], "budget": 80_000, "eval_every": 10_000}
+    settings = {**ONLINE, **SMALL, "online": online, "eval": {"n_eval_episodes": 5, "max_episode_steps": 200}}
+    for name, observed in (("observed", True), ("hidden", False)):
+        keys = {**settings, "online.observe_task": observed, "train.batch_size": 128}
+        run = rlx.train_online("sac", "rlx/HalfCheetahVel-v0", keys, out=out / name)
+        curves = rlx.load_curves(run.run_dir)
+        row(f"{name}, by step", *curves[curves.metric == "eval/return_mean"].groupby("step").value.agg(list))
+        print(f"{name}, the velocities reached:", [velocity(run, task) for task in online["eval_tasks"]], flush=True)
+
+
+def velocity(run, task: dict) -> list[float]:
+    """Each seed's mean velocity over the second half of an episode."""
+    means = []
+    for member in run.members:
+        policy = rlx.load_policy(run.run_dir, member.seed)
+        env = rlx.online.make_env("rlx/HalfCheetahVel-v0", task, observe_task=policy.spaces.observation_size > 17)
+        observation, seen = env.reset(seed=0)[0], []
+        for _ in range(200):
+            observation, *_, info = env.step(policy.act(observation))
+            seen.append(info["x_velocity"])
+        means.append(round(statistics.fmean(seen[100:]), 2))
+    return means
+
+
 def tuning(folder: Path, out: Path) -> None:
     """The offline start has only 5,000 random steps to learn from."""
     offline = {**COMMON, **SMALL, "env.external.env_name": "Pendulum-v1", "train.total_train_steps": 3000}
@@ -72,7 +100,7 @@ def h2o(folder: Path, out: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (solve, continual, tuning, h2o)}
+    parts = {part.__name__: part for part in (solve, continual, goals, tuning, h2o)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts))

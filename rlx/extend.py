@@ -8,8 +8,25 @@ from rlx.data.batches.sampling import Batch
 from rlx.nets.actors import TanhActor
 from rlx.nets.critics import Critics, Value
 from rlx.nets.mlp import MLP
+from rlx.nets.modules import Network
 
 __all__ = [
-    "MLP", "TRANSITION", "Algorithm", "Batch", "Count", "Critics", "Metrics", "Noise", "NonNegative", "PerMember",
-    "Positive", "Range", "Setup", "Sizes", "TanhActor", "Value", "register",
+    "MLP",
+    "TRANSITION",
+    "Algorithm",
+    "Batch",
+    "Count",
+    "Critics",
+    "Metrics",
+    "Network",
+    "Noise",
+    "NonNegative",
+    "PerMember",
+    "Positive",
+    "Range",
+    "Setup",
+    "Sizes",
+    "TanhActor",
+    "Value",
+    "register",
 ]  # fmt: skip

@@ -59,7 +59,7 @@ def _fault(item: _Attribute, saved: set[int], trained: set[Weights]) -> str | No
             value.state_dict().values() if public else (weight for weight in value.parameters() if weight.requires_grad)
         ):
             return (
-                "it is a torch.nn.Module, which has no member axis. Use the networks in rlx.extend. If it never "
+                "it is a torch.nn.Module, which has no member axis. Wrap it in rlx.extend.Network. If it never "
                 "changes, call requires_grad_(False) on it, and start its name with an underscore."
             )
     elif isinstance(value, np.ndarray) and public:

@@ -12,7 +12,7 @@ from rlx.data.ingest import functions
 DATA_FUNCTIONS = ("data.reward_fn", "data.done_fn", "data.cost_fn")
 _REFERENCES = (
     *DATA_FUNCTIONS, "env.external.env_name", "env.external.wrappers", "online.experiences", "online.tasks",
-    "online.plugins", "hp.algorithm", "hp.arguments",
+    "online.plugins", "model.network", "model.encoder", "hp.algorithm", "hp.arguments",
 )  # fmt: skip
 """The settings that may hold `file.py:name` or `module:name`, at any depth."""
 
@@ -62,6 +62,8 @@ def with_paths(config: Config, change: Callable[[str], str]) -> Config:
         "imports": tuple(map(code, config.imports)),
         "data.path": data.path and change(data.path),
         "data.mix": tuple(map(change, data.mix)),
+        "model.network": function(config.model.network),
+        "model.encoder": function(config.model.encoder),
         "online.tasks": function(config.online.tasks),
         "online.plugins": tuple(map(function, config.online.plugins)),
     }

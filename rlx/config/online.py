@@ -6,14 +6,12 @@ from typing import Annotated, Any, Literal
 from rlx.core.settings import Count, NonNegative, Range
 
 Share = Annotated[float, Range(at_least=0, below=1)]
-EWC_UNIT = 1e-3
-"""What `online.ewc.weight` counts."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class EWCSettings:
     weight: NonNegative = 400.0
-    """λ, in thousandths, on Σ F (θ - θ*)²: how far the acting network's outputs have moved on earlier states."""
+    """λ, on Σ F (θ - θ*)², which is about how far the acting network's outputs have moved on earlier states."""
     batches: Count = 10
     """F is estimated from this many batches, at the end of each experience."""
     decay: Annotated[float, Range(at_least=0, at_most=1)] = 1.0

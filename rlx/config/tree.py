@@ -25,6 +25,15 @@ class ModelSettings:
     """The paper's settings for a dataset, such as hopper-medium, in place of the defaults."""
     actions: Literal["auto", "continuous", "discrete"] = "auto"
     """Which form of the algorithm `hp` is for. The data decides it."""
+    activation: Literal["relu", "silu", "tanh"] | None = None
+    """Of every network of the agent. By default the algorithm decides, as it does for the next key."""
+    layer_norm: bool | None = None
+    network: str | None = None
+    """`file.py:Class`: a torch module, built as Class(inputs, outputs, **network_kwargs), in each MLP's place."""
+    network_kwargs: dict[str, Any] = field(default_factory=dict)
+    encoder: str | None = None
+    """Likewise, one built as Class(inputs, **encoder_kwargs), that each network's observations go through first."""
+    encoder_kwargs: dict[str, Any] = field(default_factory=dict)
     train_schedule: tuple[PhaseName, ...] = ("agent",)
     """The phases to train: d (dynamics), b (behaviour), q, vae_s and, last, agent. Those needed are added."""
 

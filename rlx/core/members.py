@@ -1,12 +1,13 @@
 """The members of a stack: independent models that share every kernel launch."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rlx.core.design import Design
 from rlx.core.errors import ConfigError
 from rlx.core.settings import PerMember
 from rlx.core.streams import stream
@@ -16,6 +17,7 @@ from rlx.core.streams import stream
 class Members:
     seeds: tuple[int, ...]
     device: torch.device
+    design: Design = field(default_factory=Design)
 
     def __len__(self) -> int:
         return len(self.seeds)

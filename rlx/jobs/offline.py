@@ -35,7 +35,9 @@ class OfflineJob(Job):
         if not registry.main_form(config.model.model_name).learns_offline:
             raise ConfigError(f"{config.model.model_name} learns in an environment. Use `rlx online`.")
         job = cls(config, check_training_data(config, dataset, user.make_env), dataset, user)
-        if config.train.start_from or needed_phases(config):
+        model = config.model
+        own_modules = model.network or model.encoder or model.network_kwargs or model.encoder_kwargs
+        if config.train.start_from or needed_phases(config) or own_modules:
             job.on_cpu().start()  # fails now if the parts do not fit
         return job
 

@@ -174,6 +174,8 @@ def _check_settings(config: Config, dataset: Dataset | None) -> None:
             *(["data.path"] if dataset else []),
         ]
     if not form.online_mode.is_native:
+        design = ("activation", "layer_norm", "network", "encoder")
+        idle += [f"model.{key}" for key in design if getattr(config.model, key) is not None]
         native_only = ("batch_size", "discount", "update_rate", "weight_decays", "start_from", "precision")
         idle += [f"train.{key}" for key in changed_fields(config.train, TrainSettings) if key in native_only]
     if idle:

@@ -11,6 +11,8 @@ class Critics(MLP):
 
     def __call__(self, observations: Tensor, actions: Tensor) -> Tensor:
         """Shape: [member, critic, batch]."""
+        if "encoder" in self.modules:
+            return self._encoded(observations, actions).view(*self.flat.shape[:2], -1)
         return self.forward(torch.cat([observations, actions], dim=1)).view(*self.flat.shape[:2], -1)
 
     def at_many(self, observations: Tensor, actions: Tensor) -> Tensor:
@@ -18,7 +20,7 @@ class Critics(MLP):
 
         In torch, the state's share of the first layer is computed once.
         """
-        if self._library(actions):
+        if self.modules or self._library(actions):
             states = observations[:, :, None].expand(-1, -1, *actions.shape[2:])
             return self(states.flatten(2), actions.flatten(2)).unflatten(2, actions.shape[2:])
         for_state, for_action = self.parts[0].split([observations.shape[1], actions.shape[1]], dim=2)
@@ -30,7 +32,7 @@ class Critics(MLP):
         """Q, and ∇ₐQ as [member, critic, action, batch], which can itself be differentiated."""
         copied_actions = self.for_copies(actions).detach().requires_grad_()
         inputs = torch.cat([self.for_copies(observations), copied_actions], dim=1)
-        q = self._in_torch(inputs)
+        q = self.each(inputs) if self.modules else self._in_torch(inputs)
         (slopes,) = torch.autograd.grad(q.sum(), copied_actions, create_graph=True)
         return q.view(*self.flat.shape[:2], -1), slopes.unflatten(0, self.flat.shape[:2])
 

@@ -69,6 +69,8 @@ class Adam(Stateful):
                 moments = self._means[index], self._squares[index]
                 follower = (target[0].flat, target[1]) if target and index == 0 else None
                 adam_step(library, network.flat, pieces[index], moments, steps, rate, decays[index], follower)
+            if target:
+                self.networks[0].followed_by(target[0])
         else:
             self._step_in_torch([whole for (whole,) in pieces], rate)
             if target:

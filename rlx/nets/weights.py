@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -63,6 +63,10 @@ class Weights(Stateful):
     def track(self, online: "Weights", rate: Tensor) -> None:
         """θ̄ ← θ̄ + rate (θ - θ̄). Shape: rate [member]."""
         self.flat.lerp_(online.flat, rate[:, None, None])
+        online.followed_by(self)
+
+    def followed_by(self, target: Any) -> None:
+        """Give a target whatever it takes besides the weights."""
 
 
 class Scalars(Weights):

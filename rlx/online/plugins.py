@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlx.config.online import EWC_UNIT, EWCSettings, ReplaySettings
+from rlx.config.online import EWCSettings, ReplaySettings
 from rlx.core.errors import ConfigError
 from rlx.data.batches.buffer import Buffer, mixed
 from rlx.data.batches.sampling import Batch
@@ -64,7 +64,7 @@ class EWC(Plugin):
                 signs = self._members.normal(f"plugin/ewc/{experience.index}", number, shape).flatten(0, 1).sign()
                 pieces = torch.autograd.grad(outputs, network.parts, signs)
                 gradient = torch.cat([piece.flatten(1) for piece in pieces], dim=1).view(importance.shape)
-                importance += EWC_UNIT * gradient.square() / (outputs.shape[2] * self._settings.batches)
+                importance += gradient.square() / (outputs.shape[2] * self._settings.batches)
             self._sums[network].mul_(self._settings.decay).add_(
                 torch.stack([importance, importance * network.flat], dim=1)
             )

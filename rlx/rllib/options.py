@@ -5,12 +5,13 @@ import logging
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
 from rlx.algorithms import registry
 from rlx.algorithms.base import OnlineMode
+from rlx.core.design import Activation
 from rlx.core.errors import ConfigError
 
 log = logging.getLogger("rlx")
@@ -223,12 +224,15 @@ def _network(option: str, model: Any, algorithm: str) -> dict[str, Any]:
     if not isinstance(model, Mapping):
         refuse(option, model, "it must be a dict, or a DefaultModelConfig")
     idle = vars(DefaultModelConfig()) | {"vf_share_layers": False, "post_fcnet_hiddens": [], "custom_model_config": {}}
-    activation = _activation(algorithm)
+    keys = {NETWORKS[option]: model["fcnet_hiddens"]} if "fcnet_hiddens" in model else {}
     for name, value in model.items():
         if name == "fcnet_activation":
-            if value != activation:
-                refuse(name, value, f"{algorithm}'s networks use {activation or 'activations of their own'}")
+            value = "silu" if value == "swish" else value
+            if value != _activation(algorithm):
+                if NETWORKS[option] != "hp.hidden_sizes" or value not in get_args(Activation):
+                    refuse(name, value, "all of an agent's networks share one of relu, silu and tanh")
+                keys["model.activation"] = value
         elif name != "fcnet_hiddens" and value != idle.get(name):
             plain = "its networks are plain layers, of the sizes in fcnet_hiddens"
             refuse(name, value, _NO_MEMORY if "lstm" in name else _APART if name == "vf_share_layers" else plain)
-    return {NETWORKS[option]: model["fcnet_hiddens"]} if "fcnet_hiddens" in model else {}
+    return keys

@@ -10,7 +10,6 @@ from torch.testing import assert_close
 
 import rlx
 from benchmarks.harness.commands import cli
-from rlx.config.online import EWC_UNIT
 from rlx.core.wording import number
 from rlx.online import Plugin
 from rlx.online.evaluator import continual_metrics
@@ -114,7 +113,7 @@ def test_ewcs_gradient_is_that_of_its_penalty_and_survives_a_checkpoint():
     learner.critic.flat += 0.5
     gradient = torch.zeros_like(learner.critic.flat)
     learner.optimizer.editors[0](learner.critic, gradient)
-    assert_close(gradient[0, 0, -2:], torch.full((2,), 2 * 3 * EWC_UNIT * 0.5), rtol=0.2, atol=0)
+    assert_close(gradient[0, 0, -2:], torch.full((2,), 2 * 3 * 0.5), rtol=0.2, atol=0)
 
 
 CARTPOLES = {"env.external.env_name": "CartPole-v1", "online.experiences": [{}, {"task": {"force": -10}}]}
