@@ -29,8 +29,8 @@ from benchmarks.harness.tracked import mlflow_faults
 from benchmarks.harness.two_nodes import Nodes
 from rlx.runs.sweep_folder import find_run
 
-BATCH = 20
-"""Kills in one sweep. Each batch prints its result as it ends."""
+BATCH = 50
+"""The most kills in one sweep. Each batch prints its result as it ends."""
 CONFIG = {
     "model.model_name": "td3_bc",
     "data.path": "data.hdf5",
@@ -74,7 +74,9 @@ def disturbed_sweep(nodes: Nodes, kills: int, chance: random.Random) -> tuple[di
     driver = spawn(*command, env=nodes.driver_env, stderr=subprocess.DEVNULL)
     while counts["kills"] < kills:
         before = sum(saved_steps("out"))
-        wait_for(lambda before=before: sum(saved_steps("out")) > before + 80, process=driver)
+        wait_for(lambda d=driver, b=before: d.poll() is not None or sum(saved_steps("out")) > b + 80)
+        if driver.poll() is not None:
+            break
         time.sleep(chance.uniform(0, 1))
         victim = chance.choice(["actor", "actor", "node", "driver"])
         running = nodes.actors(nodes.worker) + ([] if victim == "node" else nodes.actors(nodes.head))
@@ -115,8 +117,10 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0, help="of the first batch")
     arguments = parser.parse_args()
-    for seed, done in enumerate(range(0, arguments.kills, BATCH), start=arguments.seed):
-        print(json.dumps(batch(min(BATCH, arguments.kills - done), seed)), flush=True)
+    seed, left = arguments.seed, arguments.kills
+    while left:
+        print(json.dumps(result := batch(min(BATCH, left), seed)), flush=True)
+        seed, left = seed + 1, left - result["kills"]
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ That leaves the existing cases as they are.
 
 import json
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -91,7 +92,11 @@ def test_a_checkpoint_holds_the_tensors_that_released_versions_wrote(name):
     pinned = json.loads(PINNED.read_text())[name]
     found, wanted = (
         {
-            folder: [tensor for tensor in tensors.split() if not tensor.startswith(MIGRATED)]
+            folder: [
+                re.sub(r"(buffered_rows:F32.)\d+", r"\1", tensor)  # a buffer loads with any number of rows
+                for tensor in tensors.split()
+                if not tensor.startswith(MIGRATED)
+            ]
             for folder, tensors in side.items()
         }
         for side in (layout(name, "run"), pinned)

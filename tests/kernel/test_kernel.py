@@ -13,7 +13,7 @@ from torch.testing import assert_close
 import rlx
 from benchmarks.harness import ROOT
 from benchmarks.harness.commands import cli, flags, shell
-from benchmarks.harness.runs import weights
+from benchmarks.harness.runs import make_job, weights
 from benchmarks.harness.samples import SMALL
 from rlx.core.cpu import threads
 from rlx.core.members import Members
@@ -106,6 +106,18 @@ def test_a_members_weights_do_not_depend_on_its_neighbours_to_the_bit(native, pe
     settings = {**SMALL, "train.batch_size": 64, "hp.hidden_sizes": [19, 23]}
     alone, among = (rlx.train("td3_bc", pendulum, {**settings, "train.seeds": seeds}) for seeds in ([5], [0, 5, 9]))
     assert weights(alone.run_dir)[5] == weights(among.run_dir)[5]
+
+
+@pytest.mark.parametrize("name", ["td3_bc", "iql", "cal_ql", "edac", "sql"])
+def test_whole_updates_have_the_same_gradients_on_either_path(native, pendulum, name):
+    means = []
+    for path in (next(iter(FORMS.values())), None):
+        loop = make_job(SMALL, {"model.model_name": name, "data.path": str(pendulum), "hp.learning_rate": 1e-6}).start()
+        with using(path):
+            loop.run(2)
+        means.append({key: value for key, value in loop.learner.state().items() if ".mean" in key})
+    assert means[0]
+    assert_close(*means, rtol=1e-3, atol=1e-5)
 
 
 def test_bfloat16_rounds_only_the_products_between_hidden_layers():
