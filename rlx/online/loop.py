@@ -100,9 +100,8 @@ class OnlineLoop(Loop):
         self._require_whole()
         try:
             with threads(self.settings.threads), self.strategy.scope():
-                if (
-                    self._experience is None and len(self._context.experiences) > 1
-                ):  # all that was appended is evaluation
+                # What was appended may be for evaluation alone.
+                if self._experience is None and len(self._context.experiences) > 1:
                     self._score_appended()
                     self.save_checkpoint()
                 self._run(until, stop)
