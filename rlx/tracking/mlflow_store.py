@@ -61,7 +61,7 @@ class Tracked:
 class Store:
     def __init__(self, target: Target, uri: str) -> None:
         """`uri` is the target's, as MLflow connects to it."""
-        self._target, self._runs = target, dict[str, Tracked]()
+        self._target, self._runs, self._created = target, dict[str, Tracked](), set[str]()
         if target.database:
             target.database.parent.mkdir(parents=True, exist_ok=True)
             with filelock.FileLock(f"{target.database}.lock"):  # two processes creating its tables would crash
@@ -86,8 +86,10 @@ class Store:
         if uid not in self._runs:
             if not uid.isalnum():
                 raise ValueError("a record in this folder is damaged")
-            found = self.client.search_runs([self.experiment], f"tags.`rlx.uid` = '{uid}'", max_results=1)
+            query, has_new_parent = f"tags.`rlx.uid` = '{uid}'", tags.get("mlflow.parentRunId") in self._created
+            found = [] if has_new_parent else self.client.search_runs([self.experiment], query, max_results=1)
             run = found[0] if found else self._create(name, {"rlx.uid": uid, **tags}, start())
+            self._created |= set() if found else {run.info.run_id}
             self._runs[uid] = Tracked(
                 run.info.run_id,
                 run.data.tags.get("rlx.synced", ""),
