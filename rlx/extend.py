@@ -1,10 +1,11 @@
 """What an algorithm of your own is written with. `examples/` has one."""
 
-from rlx.algorithms.base import TRANSITION, Algorithm, Metrics, Setup
+from rlx.algorithms.base import TRANSITION, Algorithm, Cues, Metrics, Setup
 from rlx.algorithms.registry import register
 from rlx.core.settings import Count, NonNegative, PerMember, Positive, Range, Sizes
 from rlx.core.streams import Noise
 from rlx.data.batches.sampling import Batch
+from rlx.data.batches.windows import window
 from rlx.nets.actors import TanhActor
 from rlx.nets.critics import Critics, Value
 from rlx.nets.mlp import MLP
@@ -17,6 +18,7 @@ __all__ = [
     "Batch",
     "Count",
     "Critics",
+    "Cues",
     "Metrics",
     "Network",
     "Noise",
@@ -29,4 +31,5 @@ __all__ = [
     "TanhActor",
     "Value",
     "register",
+    "window",
 ]  # fmt: skip

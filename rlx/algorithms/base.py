@@ -4,7 +4,7 @@ from abc import ABCMeta, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from torch import Tensor
 
@@ -115,6 +115,18 @@ class Setup:
         return Buffer(self.members, (self.buffer_size or capacity) if self.data_access else 1, widths)
 
 
+class Cues(NamedTuple):
+    """What a policy may act on besides its observations. Each row is an episode of its own."""
+
+    noise: Tensor
+    """[member, `acting_noise`, row], standard normal, and new at each step."""
+    rewards: Tensor | None = None
+    """[member, row]: what the step before earned, in the data's own units, for a policy that `acts_on_rewards`.
+    None at an episode's first step."""
+    actions: Tensor | None = None
+    """What was applied at the step before, as in `batch.actions`, for a policy with a `reset`. None likewise."""
+
+
 class _CheckedWhenBuilt(ABCMeta):
     """Checks an algorithm's state once its outermost `__init__` has returned."""
 
@@ -149,8 +161,14 @@ class Algorithm(Stateful, metaclass=_CheckedWhenBuilt):
     """Whether it keeps to `data.limits` and `data.max_cost_rate`."""
     keeps_masks: ClassVar[bool] = False
     """Whether `act` makes only the discrete choices that a mask allows, as with `ChoiceMask`."""
+    takes_images: ClassVar[bool] = False
+    """Whether it can learn from images, which it may then pass only to its `MLP`s, since their encoders read them."""
     plans: ClassVar[bool] = False
     """A planner makes no updates: it searches its phases' models at each step, and may remember its last plan."""
+    acting_noise: int = 0
+    """How many random numbers `act_on` takes for each row."""
+    acts_on_rewards: ClassVar[bool] = False
+    """Whether `act_on` needs each step's reward. Whoever runs the policy must then give it."""
     online_mode: ClassVar[OnlineMode | None] = None
     """How the algorithm learns in an environment, if it can."""
     learns_offline: ClassVar[bool] = True
@@ -192,9 +210,22 @@ class Algorithm(Stateful, metaclass=_CheckedWhenBuilt):
     def update(self, batch: Batch) -> Metrics:
         """One training step, in place. It must not mix members, or read a tensor's value on the host."""
 
-    @abstractmethod
     def act(self, observations: Tensor) -> Tensor:
         """The deterministic actions, [member, action, row], for observations [member, feature, row]."""
+        raise NotImplementedError(f"{self.name} acts on more than observations, through `act_on`.")
+
+    def act_on(self, observations: Tensor, cues: Cues) -> Tensor:
+        """Written in place of `act` by a policy that draws its actions, or needs to know how its last step went."""
+        return self.act(observations)
+
+    @classmethod
+    def takes_cues(cls) -> bool:
+        return cls.act_on is not Algorithm.act_on
+
+    @classmethod
+    def has_memory(cls) -> bool:
+        """Whether its answers mean something only along an episode. A planner's last plan is only a warm start."""
+        return cls.acts_on_rewards or (cls.reset is not Algorithm.reset and not cls.plans)
 
     def explore(self, observations: Tensor, draws: Batch) -> Tensor:
         """Actions to learn from, online. `draws` has the experience's `progress`, and this `noise`:

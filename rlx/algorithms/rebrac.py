@@ -6,7 +6,7 @@ from torch import Tensor
 
 from rlx.algorithms.base import RAW_STATES, TRANSITION, Algorithm, Metrics, Setup, locomotion
 from rlx.algorithms.components.losses import normalised_value
-from rlx.algorithms.components.td3 import TD3Learner, TD3Params
+from rlx.algorithms.components.td3 import TD3Learner, TD3Params, penalised_value
 from rlx.algorithms.registry import register
 from rlx.core.settings import NonNegative, Positive, Sizes
 from rlx.core.streams import Noise
@@ -29,14 +29,6 @@ class ReBRACParams(TD3Params):
     critic_learning_rate: Positive = 1e-3
 
 
-def penalised_value(q: Tensor, aimed: Tensor, logged: Tensor, known: Tensor, *, penalty: Tensor) -> Tensor:
-    """min Q̄(s', a') - β_c ‖a' - a⁺‖². There is no penalty where the log has no next action a⁺.
-
-    Shapes: q, known and result [member, batch]; aimed (a'), logged [member, action, batch]; penalty [member].
-    """
-    return q - penalty[:, None] * known * (aimed - logged).square().sum(dim=1)
-
-
 def actor_loss(q: Tensor, chosen: Tensor, logged: Tensor, *, penalty: Tensor) -> Tensor:
     """L = E[β_a ‖π(s) - a‖² - q / sg(E|q|)], with q = min Q(s, π(s)).
 
@@ -49,6 +41,7 @@ def actor_loss(q: Tensor, chosen: Tensor, logged: Tensor, *, penalty: Tensor) ->
 class ReBRAC(Algorithm):
     name = "rebrac"
     Params = ReBRACParams
+    takes_images = True
     batch_fields = (*TRANSITION, "next_actions", "next_action_known")
     acts_with = ("learner.actor",)
     presets = {

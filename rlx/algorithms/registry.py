@@ -21,6 +21,8 @@ def register(algorithm: A) -> A:
     """A class decorator. It gives the algorithm its config block, RLlib class, checkpoints and tests."""
     if not re.fullmatch(r"[a-z][a-z0-9_]*", algorithm.name) or not dataclasses.is_dataclass(algorithm.Params):
         raise ConfigError(f"{algorithm.__name__} needs a lower-case `name`, and a dataclass as its `Params`.")
+    if algorithm.act is Algorithm.act and not algorithm.takes_cues():
+        raise ConfigError(f"{algorithm.__name__} needs an `act` or an `act_on`.")
     forms = _FORMS.get(algorithm.name, {})
     taken = forms.get(algorithm.discrete)
     if taken and (taken.__module__, taken.__qualname__) != (algorithm.__module__, algorithm.__qualname__):

@@ -1,4 +1,4 @@
-"""What CQL and Cal-QL share, as in CORL. Cal-QL adds a floor under the policy's values."""
+"""What CQL and Cal-QL share, as in CORL. Cal-QL adds a floor under the policy's values. COMBO takes the gap."""
 
 import math
 from dataclasses import dataclass
@@ -64,6 +64,20 @@ def conservative_gap(sampled_q: Tensor, log_density: Tensor, logged_q: Tensor, *
     return (gaps if floor is None else gaps.clamp(min=floor)).mean(dim=2)
 
 
+def other_actions_noise(action_size: int, samples: int) -> dict[str, Noise]:
+    many = (action_size, samples)
+    return {"here": Noise(many), "next": Noise(many), "uniform": Noise(many, "uniform")}
+
+
+@torch.no_grad()
+def other_actions(batch: Batch, policy: SquashedGaussian, next_policy: SquashedGaussian) -> tuple[Tensor, Tensor]:
+    """Actions drawn uniformly, from π(s) and from π(s'), as [member, action, sample, batch], with log densities."""
+    here, following = policy.sample(batch.noise["here"]), next_policy.sample(batch.noise["next"])
+    uniform = (batch.noise["uniform"], torch.full_like(here[1], policy.mean.shape[1] * math.log(0.5)))
+    actions, log_density = (torch.cat(parts, dim=-2) for parts in zip(uniform, here, following, strict=True))
+    return actions, log_density
+
+
 def lagrange_penalties(gap: Tensor, log_multiplier: Tensor, *, weight: Tensor, target: Tensor) -> Tensor:
     """α' w (gapᵢ - target), with α' = clip(exp(log α'), 0, 1e6). The critics descend it, and α' ascends it.
 
@@ -77,13 +91,10 @@ class ConservativeLearner(Stateful):
         members, observation, action = setup.members, setup.observation_size, setup.action_size
         self._params, self._setup = params, setup
         self._weight, self._target_gap = members.values(params.conservative_weight), members.values(params.target_gap)
-        many = (action, params.action_samples)
         self.noise = {
             "actor": Noise((action,)),
-            "backup": Noise(many if params.max_backup else (action, 1)),
-            "here": Noise(many),
-            "next": Noise(many),
-            "uniform": Noise(many, "uniform"),
+            "backup": Noise((action, params.action_samples if params.max_backup else 1)),
+            **other_actions_noise(action, params.action_samples),
         }
 
         self.actor = GaussianActor(members, "actor", (observation, *params.actor_hidden_sizes, 2 * action))
@@ -142,10 +153,7 @@ class ConservativeLearner(Stateful):
         floor: Tensor | None,
     ) -> Tensor:
         """All three kinds of action are scored at s, those drawn at s' too."""
-        with torch.no_grad():
-            here, following = policy.sample(batch.noise["here"]), next_policy.sample(batch.noise["next"])
-            uniform = (batch.noise["uniform"], torch.full_like(here[1], self._setup.action_size * math.log(0.5)))
-            actions, log_density = (torch.cat(parts, dim=-2) for parts in zip(uniform, here, following, strict=True))
+        actions, log_density = other_actions(batch, policy, next_policy)
         q = self.critics.at_many(batch.observations, actions)
         if floor is not None:
             count = self._params.action_samples

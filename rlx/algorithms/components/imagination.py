@@ -1,4 +1,4 @@
-"""What MOPO and MOBILE share: short rollouts in the learned dynamics, and batches that mix them with the data."""
+"""What MOPO, MOBILE and COMBO share: short rollouts in the learned dynamics, and batches that mix them with data."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

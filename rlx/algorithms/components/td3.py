@@ -1,4 +1,4 @@
-"""What TD3+BC, ReBRAC and DOGE share: TD3's networks, its noisy target action, and its rhythm."""
+"""What TD3+BC, ReBRAC, TD3-AWR and DOGE share: TD3's networks, its noisy target action, and its rhythm."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -31,6 +31,14 @@ class TD3Params:
     critic_learning_rate: Positive = 3e-4
 
 
+def penalised_value(q: Tensor, aimed: Tensor, logged: Tensor, known: Tensor, *, penalty: Tensor) -> Tensor:
+    """ReBRAC's: min Q̄(s', a') - β_c ‖a' - a⁺‖². There is no penalty where the log has no next action a⁺.
+
+    Shapes: q, known and result [member, batch]; aimed (a'), logged [member, action, batch]; penalty [member].
+    """
+    return q - penalty[:, None] * known * (aimed - logged).square().sum(dim=1)
+
+
 class TD3Learner(Stateful):
     def __init__(
         self,
@@ -39,15 +47,17 @@ class TD3Learner(Stateful):
         *,
         initializers: tuple[Initializer, Initializer] = (like_linear, like_linear),
         layer_norm: Any = None,
+        actor_layer_norm: Any = None,
     ) -> None:
-        """`starts` are the actor's and the critics'. `layer_norm` is for the critics alone."""
+        """`initializers` are the actor's and the critics'. `layer_norm` is for the critics alone."""
         members, observation, action = setup.members, setup.observation_size, setup.action_size
         self._interval, self._target_rate = params.update_actor_freq, setup.target_rate
         self._policy_noise, self._noise_clip = members.values(params.policy_noise), members.values(params.noise_clip)
         self.noise = {"target": Noise((action,))}
 
         for_actor, for_critics = initializers
-        self.actor = TanhActor(members, "actor", (observation, *params.actor_hidden_sizes, action), start=for_actor)
+        sizes = (observation, *params.actor_hidden_sizes, action)
+        self.actor = TanhActor(members, "actor", sizes, start=for_actor, layer_norm=actor_layer_norm)
         sizes = (observation + action, *params.critic_hidden_sizes, 1)
         self.critics = Critics(
             members, "critics", sizes, copies=params.critics, start=for_critics, layer_norm=layer_norm
