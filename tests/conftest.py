@@ -28,6 +28,8 @@ WITHOUT_SERVICES = {
     "test_svg_and_caps",
     "test_judge",
     "test_kernel",
+    "test_training_on_images",
+    "test_cnn_policy",
 }
 """The slow tests in these files start no server, so any worker may run them."""
 

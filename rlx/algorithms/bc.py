@@ -46,6 +46,7 @@ def likelihood_loss(mean: Tensor, raw_log_std: Tensor, logged: Tensor, *, even: 
 class BC(Algorithm):
     name = "bc"
     Params = BCParams
+    takes_images = True
     batch_fields = ("observations", "actions")
     acts_with = ("actor",)
     presets = locomotion()
@@ -89,7 +90,7 @@ class DiscreteBCParams:
 class DiscreteBC(Algorithm):
     name = "bc"
     Params = DiscreteBCParams
-    discrete = keeps_masks = True
+    discrete = keeps_masks = takes_images = True
     batch_fields = ("observations", "actions")
     acts_with = ("actor",)
 

@@ -28,6 +28,7 @@ class IQLParams(InSampleParams):
 class IQL(Algorithm):
     name = "iql"
     Params = IQLParams
+    takes_images = True
     acts_with = ("learner.actor",)
     online_mode = OnlineMode.OFF_POLICY
     reward_scaling = "step_return_range"

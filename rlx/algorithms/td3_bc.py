@@ -33,6 +33,7 @@ def actor_loss(q: Tensor, chosen: Tensor, logged: Tensor, *, alpha: Tensor) -> T
 class TD3BC(Algorithm):
     name = "td3_bc"
     Params = TD3BCParams
+    takes_images = True
     acts_with = ("learner.actor",)
     presets = locomotion()
 

@@ -23,6 +23,7 @@ from rlx.jobs import inspection
 
 _TRAINING_ONLY = (
     "held_out", "random_share", "history", "reward_scaling", "previous_actions", "max_move", "max_cost_rate",
+    "image_shift",
     "observation_scaler", "observation_bounds", "observation_mean", "observation_std",
 )  # fmt: skip
 
@@ -45,6 +46,7 @@ def inspect(arguments: argparse.Namespace) -> Outcome:
     def command(found: tuple[Dataset, dict[str, Any]], keys: Mapping[str, Any]) -> str:
         dataset, file = found[0], ["--config", str(arguments.config)] if arguments.config else []
         name = "bc" if dataset.rewards is None or idle_rewards(dataset) else "cql" if dataset.spaces.discrete else "iql"
+        name = "bc" if name == "cql" and dataset.spaces.images else name
         words = shlex.join(["rlx", "train", name, config.data.path or "", *file])
         return f"{words} {flags({**overrides(arguments), **keys})}".strip()
 
@@ -75,6 +77,9 @@ def _inspection_text(name: str | None, facts: dict[str, Any]) -> str:
         lines.append(
             "Return: mean {return_mean}, deviation {return_std}, from {return_min} to {return_max}".format(**shown)
         )
+    if images := facts.get("images"):
+        listed = ", ".join(f"{label} ({'×'.join(map(str, shape))})" for label, shape in images.items())
+        lines.append(f"Images: {listed}; {facts['frames']:,} distinct frames in {facts['frame_bytes'] / 1e6:,.1f} MB")
     if facts["cost_rate"] is not None:
         lines.append(f"Cost rate: {facts['cost_rate']:.3g} for a step")
     lines += [f"The limit on {limit['name']} is broken at {limit['broken']:.2%} of steps" for limit in facts["limits"]]

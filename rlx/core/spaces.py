@@ -29,13 +29,20 @@ class Part:
     def label(self) -> str:
         return ".".join(map(str, self.path)) or "observations"
 
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        """An image's height, width and channels. A grey one may be logged without its last axis."""
+        return self.shape[0], self.shape[1], math.prod(self.shape[2:])
+
 
 Layout = tuple[Part, ...]
+_MAX_CHANNELS = 16
 
 
 @dataclass(frozen=True, kw_only=True)
 class Spaces:
     layout: Layout
+    """The parts that become named columns. Images are not among them."""
     observation_names: tuple[str, ...]
     action_names: tuple[str, ...]
     action_values: tuple[float, ...] | None = None
@@ -44,6 +51,8 @@ class Spaces:
     """If some actions are staged: each action's settings in rising order, and none for an amount."""
     mask: tuple[int, ...] = field(default=(), compare=False)
     """If some choices are at times forbidden: for each choice, the observation that is 1 where it is allowed."""
+    images: Layout = ()
+    """The parts that are images, in uint8. In a flat row, their pixels follow the named columns."""
 
     @property
     def discrete(self) -> bool:
@@ -65,13 +74,34 @@ class Spaces:
         return len(self.observation_names)
 
     @property
+    def pixel_size(self) -> int:
+        return size_of(self.images)
+
+    @property
+    def image_inputs(self) -> dict[str, Part]:
+        """The images under their names in an exported model, which are their labels unless those are taken."""
+        taken = ("actions", "unfamiliar", "previous_actions", *(["observations"] if self.observation_size else []))
+        return {f"{part.label}.image" if part.label in taken else part.label: part for part in self.images}
+
+    @property
     def action_size(self) -> int:
         """The number of action columns, or of choices if actions are discrete."""
         return len(self.action_values or self.action_names)
 
 
 def plain_layout(size: int) -> Layout:
-    return (Part((), (size,)),)
+    return (Part((), (size,)),) if size else ()
+
+
+def size_of(layout: Layout) -> int:
+    return sum(part.size for part in layout)
+
+
+def refuse_images(spaces: Spaces, what: str, way_out: str = "") -> None:
+    """For all that works on named columns alone."""
+    if spaces.images:
+        labels = ", ".join(part.label for part in spaces.images)
+        raise DataError(f"{what} cannot use images, and the observations hold some ({labels}). {way_out}".strip())
 
 
 def numbered(label: str, size: int) -> tuple[str, ...]:
@@ -83,37 +113,72 @@ def column_names(layout: Layout) -> tuple[str, ...]:
 
 
 def layout_of(space: Any) -> Layout:
-    """The layout of a Gymnasium observation space. Dictionaries go in the order of their sorted keys."""
-    return tuple(_parts(space, ()))
+    """The layout of a Gymnasium observation space. Dictionaries go in the order of their sorted keys.
+
+    Images are refused. `columns_and_images` takes them.
+    """
+    return tuple(_part(path, leaf) for path, leaf in _leaves(space, ()))
 
 
-def _parts(space: Any, path: tuple[str | int, ...]) -> Iterator[Part]:
+def columns_and_images(space: Any) -> tuple[Layout, dict[tuple[str | int, ...], tuple[tuple[int, ...], Any]]]:
+    """The layout of a space without its images, and the shape and type of each of those."""
+    leaves = dict(_leaves(space, ()))
+    images = {path: (leaf.shape, leaf.dtype) for path, leaf in leaves.items() if is_image(leaf.shape or (), leaf.dtype)}
+    return tuple(_part(path, leaf) for path, leaf in leaves.items() if path not in images), images
+
+
+def _leaves(space: Any, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], Any]]:
     from gymnasium import spaces
 
     if isinstance(space, spaces.Dict):
         for key in sorted(space.spaces):
-            yield from _parts(space[key], (*path, key))
+            yield from _leaves(space[key], (*path, key))
     elif isinstance(space, spaces.Tuple):
         for position, item in enumerate(space.spaces):
-            yield from _parts(item, (*path, position))
-    elif isinstance(space, spaces.Discrete):
-        yield Part(path, (), (int(space.start), int(space.n)))
-    elif isinstance(space, spaces.Box | spaces.MultiBinary | spaces.MultiDiscrete):
-        yield vector_part(path, space.shape, space.dtype)
+            yield from _leaves(item, (*path, position))
     else:
-        raise DataError(
-            f"{Part(path, ()).label} is a {type(space).__name__} space, which rlx cannot turn into "
-            "numbers. Leave it out of the observation, or encode it as a vector."
-        )
+        yield path, space
+
+
+def _part(path: tuple[str | int, ...], space: Any) -> Part:
+    from gymnasium import spaces
+
+    if isinstance(space, spaces.Discrete):
+        return Part(path, (), (int(space.start), int(space.n)))
+    if isinstance(space, spaces.Box | spaces.MultiBinary | spaces.MultiDiscrete):
+        return vector_part(path, space.shape, space.dtype)
+    raise DataError(
+        f"{Part(path, ()).label} is a {type(space).__name__} space, which rlx cannot turn into "
+        "numbers. Leave it out of the observation, or encode it as a vector."
+    )
+
+
+def is_image(shape: Sequence[int], dtype: Any) -> bool:
+    """Whether an array of this shape in each step is too much like an image to become columns."""
+    return len(shape) >= 3 or (len(shape) == 2 and np.dtype(dtype) == np.uint8)
+
+
+def image_part(path: tuple[str | int, ...], shape: Sequence[int], dtype: Any) -> Part:
+    """The part for an image, which must be uint8 of [height, width, channel] or [height, width]."""
+    part = Part(path, tuple(int(size) for size in shape))
+    if np.dtype(dtype) != np.uint8:
+        fault = f"have type {np.dtype(dtype)}. Save them as uint8, from 0 to 255"
+    elif len(shape) > 3:
+        fault = "have too many axes. Save one image for each step, which data.history can stack"
+    elif not 0 < part.image_shape[2] <= min(*shape[:2], _MAX_CHANNELS):
+        fault = f"are not [height, width, channel], with at most {_MAX_CHANNELS} channels. Move the channels last"
+    else:
+        return part
+    raise DataError(f"The images of {part.label} (shape {part.shape}) {fault}, or leave them out.")
 
 
 def vector_part(path: tuple[str | int, ...], shape: Sequence[int], dtype: Any) -> Part:
     """The part for an array of this shape in each step. Images are refused."""
     part = Part(path, tuple(int(size) for size in shape))
-    if len(shape) >= 3 or (len(shape) == 2 and np.dtype(dtype) == np.uint8):
+    if is_image(shape, dtype):
         raise DataError(
-            f"{part.label} holds images (shape {part.shape}), and rlx's networks take only vectors. "
-            "Encode each image as a vector of features, and save those as the observations."
+            f"{part.label} holds images (shape {part.shape}), and only vectors are taken here. "
+            "docs/images.md lists the formats and the commands that take images."
         )
     return part
 
@@ -135,9 +200,23 @@ def as_numbers(values: Any, label: str) -> np.ndarray:
         raise DataError(f"The observation has no numbers for {label}, or rows of unequal length: {error}") from error
 
 
-def flatten(layout: Layout, observations: Any) -> np.ndarray:
-    """One observation as [column], or several as [row, column], in float64."""
-    blocks = []
+def as_pixels(values: Any, label: str) -> np.ndarray:
+    """An image in float64. One of fractions may be on another scale, so only whole numbers are taken."""
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise DataError(f"The images of {label} differ in size.") from error
+    whole = array.dtype == np.uint8 or (array.dtype.kind in "iu" and ((array >= 0) & (array <= 255)).all())
+    if not whole or np.ma.is_masked(values):
+        raise DataError(
+            f"{label} must be an image as it was logged: uint8, from 0 to 255, and not masked. This is {array.dtype}."
+        )
+    return array.astype(np.float64)
+
+
+def flatten(layout: Layout, observations: Any, images: Layout = ()) -> np.ndarray:
+    """One observation as [column], or several as [row, column], in float64. The pixels of `images` come last."""
+    blocks, layout = [], (*layout, *images)
     for part in layout:
         value = observations
         try:
@@ -145,7 +224,7 @@ def flatten(layout: Layout, observations: Any) -> np.ndarray:
                 value = value[key]
         except (KeyError, IndexError, TypeError, ValueError) as error:
             raise DataError(f"The observation has no numbers for {part.label}.") from error
-        array = as_numbers(value, part.label)
+        array = (as_pixels if part in images else as_numbers)(value, part.label)
         rows = array.shape[: array.ndim - len(part.shape)]
         if len(rows) > 1 or array.shape != (*rows, *part.shape):
             raise DataError(f"{part.label} has shape {array.shape}, but each row must have shape {part.shape}.")
@@ -203,7 +282,7 @@ def action_levels_of(space: Any) -> tuple[tuple[float, ...], ...]:
 
 
 class Policy(Protocol):
-    def act(self, observations: Any, *, previous_actions: Any = None) -> np.ndarray:
+    def act(self, observations: Any, *, previous_actions: Any = None, reward: Any = None) -> np.ndarray:
         """Actions for one observation or for many rows of them, all in the data's own units."""
         ...
 
@@ -211,6 +290,6 @@ class Policy(Protocol):
         """A bool for each row: it is unlike all of the log."""
         ...
 
-    def reset(self) -> None:
-        """Forget the episode so far. Call it before each episode."""
+    def reset(self, seed: int | None = None) -> None:
+        """Forget the episode so far. Call it before each episode. A `seed` sets the noise of a policy that has any."""
         ...

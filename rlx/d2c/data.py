@@ -12,6 +12,7 @@ from rlx.config.d2c_keys import FILES
 from rlx.config.tree import Config
 from rlx.core.errors import ConfigError, DataError
 from rlx.core.members import choose_device
+from rlx.core.spaces import refuse_images
 from rlx.d2c.buffer import ReplayBuffer
 from rlx.d2c.scalers import Affine, MinMaxScaler, Scale, ScriptUnits, StandardScaler, as_array, create_scaler
 from rlx.d2c.script_config import ScriptConfig
@@ -57,6 +58,7 @@ class Data:
 
         app_functions = {key: config.app(key) for key in functions.KEYS if callable(config.app(key))}
         dataset = open_dataset(dataclasses.replace(settings.data, action_noise=0), functions=app_functions)
+        refuse_images(dataset.spaces, "D2C's interface", "Use rlx.train, or set data.images=none.")
         kept = split(dataset, settings.data).training
         self._rows = np.arange(len(dataset)) if kept is None else kept
         self.reward_line = None

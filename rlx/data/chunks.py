@@ -39,6 +39,11 @@ class Spool:
         self._file.write(rows)  # not through a memory map, where a full disk would be a crash
         self.hash.update(rows)
 
+    def move(self, path: Path) -> None:
+        self._file.close()  # Windows cannot move an open file
+        self.path = self.path.rename(path)
+        self._file = path.open("ab")
+
     def finish(self, *, durable: bool = False) -> np.ndarray:
         self._file.flush()
         if durable:

@@ -62,6 +62,10 @@ class Dataset:
     costs: np.ndarray | None = None
     episode_returns: np.ndarray | None = None
     """The sum of every reward logged in each episode, those of dropped rows included."""
+    frames: np.ndarray | None = None
+    """[frame, pixel], in uint8, if the observations hold images: each distinct step's, flattened side by side."""
+    frame_numbers: np.ndarray | None = None
+    """[transition, 2]: the frame of its observation, and that of the next."""
     observation_stats: np.ndarray
     """Rows: each column's minimum, maximum, mean and deviation."""
     action_stats: np.ndarray
@@ -117,7 +121,7 @@ class Dataset:
         return self.episode_starts[following - 1], self.episode_starts[following] - 1
 
     def summary(self) -> dict[str, Any]:
-        returns = self.episode_returns
+        returns, images = self.episode_returns, {part.label: list(part.shape) for part in self.spaces.images}
         return {
             "episodes": self.episodes,
             "transitions": len(self),
@@ -128,6 +132,7 @@ class Dataset:
             "observation_size": self.spaces.observation_size,
             "action_size": self.spaces.action_size,
             "discrete": self.spaces.discrete,
+            **({"images": images} if images else {}),
         }
 
 

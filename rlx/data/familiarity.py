@@ -1,17 +1,24 @@
 """A summary of where a log's observations lie, small enough to be stored with every run and exported model."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from rlx.core.spaces import Layout
 from rlx.core.streams import stream
+from rlx.data.chunks import spans
 from rlx.data.dataset import Dataset
+from rlx.data.frames import each_image
 from rlx.data.units import Scaler
 
 Table = tuple[tuple[float, ...], ...]
 
 _SAMPLE, _CLUSTERS, _AXES = 10_000, 32, 32
 _MAX_CLUSTERED_COLUMNS = 256
+_SAMPLED_PIXELS = 25_000_000
+_TONE_MARGIN = 5.0
+"""Of 255 levels, how far a camera's noise and compression may move an image's brightness or contrast."""
 _TAIL = 0.0005
 _WIDENING = 0.1
 """A column's familiar range is that of the log without its tails, widened by this share on each side."""
@@ -42,18 +49,38 @@ class Familiarity:
         return cls(low=tuple((mean - reach).tolist()), high=tuple((mean + reach).tolist()))
 
 
+def tones(parts: Layout, pixels: Any) -> list[Any]:
+    """The brightness and the contrast of each image's channels, from an array or a tensor of [row, pixel].
+
+    They follow the readings in a `Familiarity`, and show a camera that is dark, covered, or in other colours.
+    """
+    found = []
+    for image in each_image(parts, pixels):
+        channels = image.reshape(-1, image.shape[1] * image.shape[2], image.shape[3]).swapaxes(1, 2)
+        mean = channels.mean(2)
+        found += [mean, abs(channels - mean[:, :, None]).mean(2)]
+    return found
+
+
 def fit_familiarity(dataset: Dataset) -> Familiarity:
     generator = stream(0, "familiarity")
-    rows = np.sort(generator.choice(len(dataset), min(len(dataset), _SAMPLE), replace=False))
+    count = max(200, min(_SAMPLE, _SAMPLED_PIXELS // max(1, dataset.spaces.pixel_size)))
+    rows = np.sort(generator.choice(len(dataset), min(len(dataset), count), replace=False))
     sample = dataset.observations[rows].astype(np.float64)
+    if dataset.frames is not None and dataset.frame_numbers is not None:
+        numbers, parts = dataset.frame_numbers[rows, 0], dataset.spaces.images
+        chunks = (dataset.frames[numbers[span]] for span in spans(len(rows), dataset.spaces.pixel_size))
+        sample = np.hstack([sample, np.vstack([np.hstack(tones(parts, each.astype(np.float64))) for each in chunks])])
     least, most = (
         np.quantile(sample, _TAIL, axis=0, method="lower"),
         np.quantile(sample, 1 - _TAIL, axis=0, method="higher"),
     )
     margin = np.where(most > least, _WIDENING * (most - least), _rounding(most))
+    columns = dataset.spaces.observation_size
+    margin[columns:] = np.maximum(margin[columns:], _TONE_MARGIN)
     low, high = least - margin, most + margin
     sample = sample[((sample >= low) & (sample <= high)).all(axis=1)]
-    varies = most > least
+    varies = (most > least) & (np.arange(len(low)) < columns)  # images are judged by their ranges alone
     if len(sample) < 100 or not varies.any() or len(low) > _MAX_CLUSTERED_COLUMNS:
         return Familiarity(low=tuple(low.tolist()), high=tuple(high.tolist()))
 

@@ -93,6 +93,8 @@ class ReadingSettings(TableSettings):
     """A table's column, or an array, of logged costs. Without cost_fn, an array named costs is taken by default."""
     limits: dict[str, Any] = field(default_factory=dict)
     """{observation: [low, high]}, with null for an open side. A step costs 1 if its next observation lies outside."""
+    images: tuple[str, ...] | None = None
+    """The images to learn from: their names, all or none. By default all, but a robot's log with vectors uses none."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,6 +117,8 @@ class DataSettings(ReadingSettings):
     """For the four random choices above, which are the same for every member."""
     history: Annotated[int, Range(at_least=1, at_most=256)] = 1
     """How many of the latest observations the policy sees."""
+    image_shift: Annotated[int, Range(at_least=0)] | None = None
+    """The most pixels by which training shifts an image at random. By default 1 in 21 of its shorter side."""
     previous_actions: bool = False
     """The policy also sees the actions applied before, as many as data.history."""
     max_move: Annotated[PerColumn, Range(above=0)] | None = None

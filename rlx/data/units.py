@@ -87,8 +87,8 @@ class Units:
 
     @property
     def frame_size(self) -> int:
-        """The features of one step of the history: the action before it, if that is seen, and then its readings."""
-        return self.spaces.action_size * self.previous_actions + self.spaces.observation_size
+        """The features of one step of the history: its pixels, the action before it if that is seen, its readings."""
+        return self.spaces.pixel_size + self.spaces.action_size * self.previous_actions + self.spaces.observation_size
 
     @property
     def input_size(self) -> int:
@@ -100,7 +100,7 @@ class Units:
         optional = ("first_action", "max_move", "cost_rate", "usual_cost", "limits", "cost_sources")
         fields = {k: v for k, v in dataclasses.asdict(self).items() if k not in optional or v != getattr(Units, k)}
         return fields | {
-            "spaces": {k: v for k, v in fields["spaces"].items() if v or k not in ("action_levels", "mask")}
+            "spaces": {k: v for k, v in fields["spaces"].items() if v or k not in ("action_levels", "mask", "images")}
         }
 
     def stages(self) -> np.ndarray | None:

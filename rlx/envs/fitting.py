@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rlx.core.errors import ConfigError
-from rlx.core.spaces import Spaces, action_levels_of, action_values_of, layout_of
+from rlx.core.spaces import Part, Spaces, action_levels_of, action_values_of, columns_and_images
 from rlx.data.dataset import Dataset
 from rlx.data.scaling import Limits
 from rlx.data.units import Units
@@ -24,11 +24,15 @@ def check_fit(env: Any, name: str, spaces: Spaces) -> None:
             + (", or set data.discrete." if what == "its actions are" else ".")
         )
 
-    layout = layout_of(env.observation_space)
+    layout, images = columns_and_images(env.observation_space)
+    for part in spaces.images:
+        if images.get(part.path) != (part.shape, np.uint8):
+            given = [f"{Part(path, ()).label} {shape} of {dtype}" for path, (shape, dtype) in images.items()]
+            raise misfit("its images are", ", ".join(given) or "none", f"hold {part.label} {part.shape} of uint8")
     size = sum(part.size for part in layout)
     if size != spaces.observation_size:
         raise misfit("its observations have", f"{size} values", f"have {spaces.observation_size}")
-    if spaces.layout[0].path and layout != spaces.layout:
+    if spaces.layout and spaces.layout[0].path and layout != spaces.layout:
         in_env, in_data = ([(part.label, part.shape) for part in parts] for parts in (layout, spaces.layout))
         raise misfit("its observations hold", in_env, f"hold {in_data}")
 

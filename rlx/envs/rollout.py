@@ -16,7 +16,7 @@ import numpy as np
 from rlx.core import trust
 from rlx.core.imports import load_module
 from rlx.core.interrupts import Abandoned, abandonable
-from rlx.core.spaces import flatten, layout_of
+from rlx.core.spaces import flatten, is_image, layout_of
 from rlx.envs import given
 from rlx.envs.faults import EnvFault, Sentinel, require_finite
 from rlx.envs.making import EnvPlan
@@ -61,13 +61,14 @@ Assign = Callable[[int], tuple[int, dict[str, float]]]
 
 
 def flat_env(plan: EnvPlan) -> Any:
-    """An environment whose observations are vectors."""
+    """An environment whose observations are vectors, or are one image, which stays as it is."""
     import gymnasium
 
     env = plan.make()
-    space, layout = env.observation_space, layout_of(env.observation_space)
-    if isinstance(space, gymnasium.spaces.Box) and len(space.shape) == 1:
+    space = env.observation_space
+    if isinstance(space, gymnasium.spaces.Box) and (len(space.shape) == 1 or is_image(space.shape, space.dtype)):
         return env
+    layout = layout_of(space)
     flat = gymnasium.spaces.Box(-np.inf, np.inf, (sum(part.size for part in layout),), np.float64)
     return gymnasium.wrappers.TransformObservation(env, functools.partial(flatten, layout), flat)
 

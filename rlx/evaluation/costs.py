@@ -19,15 +19,19 @@ class WithCosts(gymnasium.Wrapper):
         self._units, self._cost_fn = units, cost_fn
         self._steps: dict[str, np.ndarray] = {}
 
+    def _columns(self, observation: np.ndarray) -> np.ndarray:
+        """One row, without any pixels."""
+        return np.array(observation[: self._units.spaces.observation_size], ndmin=2)
+
     def reset(self, **options: Any) -> Any:
         observation, info = self.env.reset(**options)
-        self._steps = {"next_s": np.array(observation, ndmin=2)}
+        self._steps = {"next_s": self._columns(observation)}
         return observation, info
 
     def step(self, action: Any) -> Any:
         observation, reward, terminated, truncated, info = self.env.step(action)
         applied, last, sources = np.array(action, ndmin=2), self._steps, self._units.cost_sources
-        following = np.array(observation, ndmin=2)
+        following = self._columns(observation)
         self._steps = {"past_a": last.get("a", applied), "s": last["next_s"], "a": applied, "next_s": following}
         cost = float(limit_costs(self._units.limits, following)[0])
         if "logged" in sources:

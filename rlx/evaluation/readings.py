@@ -13,6 +13,8 @@ def flat_readings(spaces: Spaces, observations: Any) -> np.ndarray:
     labels, layout = _labels(observations), spaces.layout
     if isinstance(observations, tuple) and observations and isinstance(observations[-1], dict):
         _refuse_info(spaces, len(observations) - 1)
+    if spaces.images:
+        return flatten(layout, observations, spaces.images)
     if labels is None:
         return flatten(layout, observations)
     nested = bool(layout[0].path)
@@ -36,10 +38,11 @@ def flat_readings(spaces: Spaces, observations: Any) -> np.ndarray:
 
 def _refuse_info(spaces: Spaces, place: int) -> None:
     """A tuple has a dict at this place, which is right only if the observations have one there."""
-    if not any(part.path[:1] == (place,) and isinstance(part.path[-1], str) for part in spaces.layout):
+    parts, names = spaces.layout + spaces.images, (*spaces.observation_names, *spaces.image_inputs)
+    if not any(part.path[:1] == (place,) and isinstance(part.path[-1], str) for part in parts):
         raise DataError(
             "The observation is a tuple that ends in a dict, such as env.reset() and env.step() give. Pass only its "
-            f"first item, which holds {_listed(spaces.observation_names)}: `observation, info = env.reset()`."
+            f"first item, which holds {_listed(names)}: `observation, info = env.reset()`."
         )
 
 

@@ -34,8 +34,8 @@ def save(run: RunFolder, policy: TrainedPolicy, step: Step, path: Path) -> dict[
 
         def loaded(inputs: agreement.Inputs) -> tuple[np.ndarray, np.ndarray]:
             rows = inputs["observations"]
-            actions = predict(rows)
-            return actions if policy.spaces.discrete else actions.reshape(len(rows), -1), policy.unfamiliar_rows(rows)
+            actions, flags = predict(rows), policy.unfamiliar_rows(rows.reshape(len(rows), -1))
+            return actions if policy.spaces.discrete else actions.reshape(len(rows), -1), flags
 
         difference = agreement.check(loaded, policy)
     notes = [

@@ -52,6 +52,7 @@ def measure_offline(loop: OfflineLoop, data: TrainingData) -> Cost:
     state = sum(tensor.nbytes for tensor in loop.policy.algorithm.state().values())
     row = 2 * problem.units.input_size + 2 * dataset.actions.shape[1]
     block = 16 * row * BLOCK * config.train.batch_size * len(config.train.seeds)  # gathered in float64, then scaled
+    block //= BLOCK if dataset.spaces.images else 1  # those are gathered an update at a time
     memory = PROCESS_BYTES + 3 * state + sum(kept) + block
     plans = [PhasePlan(name, config) for name in phases_of(config)]
     phases = {

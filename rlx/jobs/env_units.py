@@ -6,7 +6,15 @@ import numpy as np
 
 from rlx.algorithms import registry
 from rlx.core.errors import ConfigError
-from rlx.core.spaces import Spaces, action_levels_of, action_values_of, column_names, layout_of, numbered
+from rlx.core.spaces import (
+    Spaces,
+    action_levels_of,
+    action_values_of,
+    column_names,
+    columns_and_images,
+    image_part,
+    numbered,
+)
 from rlx.data.units import Scaler, Units
 from rlx.envs.actions import env_action_bounds
 from rlx.envs.making import EnvPlan
@@ -15,11 +23,16 @@ from rlx.envs.making import EnvPlan
 def env_units(plan: EnvPlan) -> Units:
     """With no data to fit a scaler on, observations stay as they are."""
     with contextlib.closing(plan.make()) as env:
-        layout, levels = layout_of(env.observation_space), action_levels_of(env.action_space)
+        (layout, images), levels = columns_and_images(env.observation_space), action_levels_of(env.action_space)
         values, bounds = None if levels else action_values_of(env.action_space), env_action_bounds(env)
     low, high = bounds or (np.array(values)[:1], np.array(values)[-1:])
     if not np.isfinite([low, high]).all():
         raise ConfigError(f"The actions of {plan.id} have no bounds. Give it some, as RescaleAction does.")
+    if images and () not in images:
+        raise ConfigError(
+            f"The observations of {plan.id} hold images in a dictionary or a tuple. Online, rlx takes one image alone, "
+            "or vectors: wrap the environment to give either."
+        )
     names = column_names(layout)
     spaces = Spaces(
         layout=layout,
@@ -27,6 +40,7 @@ def env_units(plan: EnvPlan) -> Units:
         action_names=numbered("actions", len(low)),
         action_values=values,
         action_levels=levels,
+        images=tuple(image_part(path, *found) for path, found in images.items()),
     )
     scaler = Scaler.of(np.zeros(len(names)), np.ones(len(names)))
     return Units(spaces=spaces, observations=scaler, action_low=tuple(low.tolist()), action_high=tuple(high.tolist()))

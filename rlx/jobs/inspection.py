@@ -40,6 +40,7 @@ def checked_dataset(inputs: Inputs) -> Dataset:
 def inspect(config: Config, dataset: Dataset) -> dict[str, Any]:
     problem, spaces, parts = check_data_and_env(config, dataset), dataset.spaces, split(dataset, config.data)
     units, returns = problem.units, dataset.episode_returns
+    excited = [] if spaces.images else excitation(dataset)  # it would count what the images explain as free variation
     stats = {
         "observation": (spaces.observation_names, dataset.observation_stats),
         "action": (spaces.action_names, dataset.action_stats),
@@ -51,6 +52,7 @@ def inspect(config: Config, dataset: Dataset) -> dict[str, Any]:
         **dataset.summary(),
         "format": dataset.info.format,
         "fingerprint": dataset.fingerprint,
+        **({} if dataset.frames is None else {"frames": len(dataset.frames), "frame_bytes": dataset.frames.nbytes}),
         "return_min": None if returns is None else float(returns.min()),
         "return_max": None if returns is None else float(returns.max()),
         "dropped": dataset.info.dropped,
@@ -62,7 +64,7 @@ def inspect(config: Config, dataset: Dataset) -> dict[str, Any]:
         "action_bounds": None if spaces.discrete else [units.action_low, units.action_high],
         "clipped_actions": int(np.sum(count_clipped(dataset, units))),
         "env": problem.env.id if problem.env else None,
-        "excitation": [{**dataclasses.asdict(found), "enough": found.enough} for found in excitation(dataset)],
+        "excitation": [{**dataclasses.asdict(found), "enough": found.enough} for found in excited],
         "limits": [
             {"name": limit.name, "low": limit.low, "high": limit.high, "broken": _broken_share(limit, dataset)}
             for limit in units.limits

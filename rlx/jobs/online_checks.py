@@ -24,6 +24,7 @@ from rlx.envs.making import DEFAULT_TIME_LIMIT, EnvPlan, reference_scores, time_
 from rlx.envs.timestep import Timestep
 from rlx.jobs.data_checks import check_training_data
 from rlx.jobs.env_units import check_actions, env_units
+from rlx.jobs.image_checks import check_online_images
 from rlx.jobs.job import UserObjects
 from rlx.jobs.origin import checked_origin
 from rlx.online.interfaces import Experience
@@ -76,9 +77,11 @@ def check_scenario(config: Config, dataset: Dataset | None, user: UserObjects) -
     plan = experiences[-1].env.with_task(listed[0] if listed else {})
     check_actions(plan, config.model.model_name)
     if dataset:
+        check_online_images(config, dataset.spaces)
         problem = check_training_data(config, dataset, plan.make)
     else:
         units = env_units(experiences[0].env)
+        check_online_images(config, units.spaces)
         if config.train.start_from:
             units = checked_origin(config, units.spaces).record.problem.units
         summary = {"episodes": 0, "transitions": 0, "return_mean": None}
@@ -140,7 +143,8 @@ def _check_experiences(
 
 def _described(spaces: Spaces) -> str:
     kind = "choices" if spaces.discrete else "continuous actions"
-    return f"{spaces.observation_size} observations and {spaces.action_size} {kind}"
+    observed = f"images of {spaces.images[0].shape}" if spaces.images else f"{spaces.observation_size} observations"
+    return f"{observed} and {spaces.action_size} {kind}"
 
 
 def _check_settings(config: Config, dataset: Dataset | None) -> None:

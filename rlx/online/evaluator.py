@@ -64,7 +64,7 @@ class Evaluator:
         """Returns and lengths, as [2, member, episode]. The start states are those of `rlx evaluate`."""
 
         def act(observations: np.ndarray) -> np.ndarray:
-            actions = np.asarray(strategy.choose_actions(observations.reshape(-1, observations.shape[2])))
+            actions = np.asarray(strategy.choose_actions(observations.reshape(-1, *observations.shape[2:])))
             return actions.reshape(*observations.shape[:2], *actions.shape[1:])
 
         def task(episode: int) -> Task:

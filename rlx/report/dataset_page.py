@@ -1,15 +1,18 @@
 """The page that `rlx inspect --html` writes."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from rlx.data.chunks import evenly_spaced
 from rlx.data.dataset import Dataset
+from rlx.data.frames import each_image
 from rlx.report.pages import COLOURS, Chart, render
 
 _SAMPLE = 50_000
 _MAX_COLUMNS = 42
+_SHOWN_FRAMES = 8
 
 
 def dataset_page(title: str, dataset: Dataset, facts: dict[str, Any]) -> str:
@@ -26,8 +29,30 @@ def dataset_page(title: str, dataset: Dataset, facts: dict[str, Any]) -> str:
         ("Episodes", episodes),
         ("Actions", columns(dataset.spaces.action_names, dataset.actions, COLOURS[1])),
         ("Observations", columns(dataset.spaces.observation_names, dataset.observations, COLOURS[0])),
+        *_images(dataset),
     ]
     return render("dataset.html", title=title, facts=facts, sections=sections, sample=_SAMPLE, max_columns=_MAX_COLUMNS)
+
+
+def _images(dataset: Dataset) -> Iterator[tuple[str, list[tuple[str, str]]]]:
+    """For each image, a few from across the log. Of one with more than three channels, the first three are shown."""
+    if dataset.frames is None or dataset.frame_numbers is None:
+        return
+    parts, rows = dataset.spaces.images, evenly_spaced(len(dataset), _SHOWN_FRAMES)
+    for part, images in zip(parts, each_image(parts, dataset.frames[dataset.frame_numbers[rows, 0]]), strict=True):
+        shown = [
+            (f"{part.label} at transition {row:,}", _picture(image)) for row, image in zip(rows, images, strict=True)
+        ]
+        yield f"Images: {part.label} ({'×'.join(map(str, part.shape))})", shown
+
+
+def _picture(image: np.ndarray) -> str:
+    chart = Chart()
+    with chart.axes() as axes:
+        coloured = image[:, :, [0, 0, 0]] if image.shape[2] == 1 else np.pad(image, ((0, 0), (0, 0), (0, 1)))[:, :, :3]
+        axes.imshow(coloured, interpolation="nearest")
+        axes.set_axis_off()
+    return chart.uri
 
 
 def _histogram(values: np.ndarray, colour: str) -> str:

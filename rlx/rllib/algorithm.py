@@ -16,6 +16,7 @@ from ray.rllib.env.env_context import EnvContext
 
 from rlx.config.identity import stacked
 from rlx.core.errors import ConfigError
+from rlx.core.spaces import refuse_images
 from rlx.core.storage import LocalFolder
 from rlx.data.units import Units
 from rlx.envs.making import with_time_limit
@@ -65,6 +66,7 @@ class RlxAlgorithm(AlgorithmBase):
         first = stacked([(self._engine, self._engine.train.seeds[0])])
         config.policy_config = {"config": first.flat(), "units": dataclasses.asdict(self._problem.units)}
         if config.uses_env_runners:
+            refuse_images(self._problem.units.spaces, "RLlib's EnvRunners", "Leave the rollouts to rlx.")
             config.env = config.env or (self._problem.env and self._problem.env.id)
             self._plan_env_runners(config)
         else:

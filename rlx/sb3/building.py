@@ -12,6 +12,7 @@ import torch
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from rlx.core.errors import ConfigError
+from rlx.core.spaces import Part
 from rlx.sb3.arguments import NORMALIZE, check, to_objects
 from rlx.sb3.relay import Relay
 
@@ -23,6 +24,14 @@ def from_zero(actions: Any) -> gymnasium.Space:
     if hasattr(actions, "start"):
         return gymnasium.spaces.Discrete(actions.n)
     return copy.deepcopy(actions)
+
+
+def seen_space(space: Any) -> Any:
+    """An observation space as SB3 takes it: an image has its channels first."""
+    if len(space.shape) == 1:
+        return space
+    height, width, channels = Part((), space.shape).image_shape
+    return gymnasium.spaces.Box(0, 255, (channels, height, width), np.uint8)
 
 
 def build_model(
@@ -37,11 +46,16 @@ def build_model(
 ) -> Any:
     """A model for an environment that it never steps. It seeds the global generators, and counts actions from 0."""
     actions = from_zero(actions)
-    given = {"policy": "MlpPolicy", **to_objects(check(algorithm, arguments), actions.shape or ())}
-    if given["policy"] in ("CnnPolicy", "MultiInputPolicy"):
-        raise ConfigError(f"rlx flattens observations into vectors, which {given['policy']} cannot take.")
+    is_image = len(observations.shape or ()) == 3
+    fitting, other = ("CnnPolicy", "MlpPolicy") if is_image else ("MlpPolicy", "CnnPolicy")
+    given = {"policy": fitting, **to_objects(check(algorithm, arguments), actions.shape or ())}
+    if given["policy"] in (other, "MultiInputPolicy", getattr(algorithm, "policy_aliases", {}).get(other)):
+        seen = "The observations are images" if is_image else "rlx flattens observations into vectors"
+        raise ConfigError(f"{seen}, which {getattr(given['policy'], '__name__', given['policy'])} cannot take.")
     env: VecEnv = Relay(observations, actions, num_envs)
     if normalize := given.pop(NORMALIZE, False):
+        if is_image and (normalize is True or normalize.get("norm_obs", True)):
+            raise ConfigError("VecNormalize would scale each pixel by itself. Set normalize.norm_obs to false.")
         env = VecNormalize(env, **({} if normalize is True else normalize))
     try:
         return algorithm(env=env, seed=seed, device=device, **given)

@@ -38,7 +38,7 @@ def arguments_of(model: Any) -> dict[str, Any]:
         found[NORMALIZE] = {name: getattr(normalizer, name) for name in NORMALIZE_KEYS}
     plain = {name: value for name, value in to_plain(found).items() if value is not None and value != {}}
     try:
-        bare_model(algorithm, plain, model.observation_space.shape[0], model.action_space, torch.device("cpu"))
+        bare_model(algorithm, plain, model.observation_space.shape, model.action_space, torch.device("cpu"))
     except ConfigError:  # a class of the user's may set some itself, and then takes them from no caller
         needed = ("policy", "policy_kwargs", NORMALIZE, *["use_sde"] * model.use_sde)
         return {name: value if name in needed else f"<{value}>" for name, value in plain.items()}

@@ -19,7 +19,7 @@ from rlx.runs.stored_code import load_environment
 from rlx.sb3 import saving
 from rlx.sb3.arguments import algorithm_class, is_description
 from rlx.sb3.building import build_model, undisturbed
-from rlx.sb3.relay import Relay
+from rlx.sb3.relay import Relay, channels_first
 
 _CPU = torch.device("cpu")
 
@@ -68,10 +68,15 @@ def write(model: Any, path: Path, statistics: Path | None) -> Callable[[np.ndarr
     """Save the model and its `VecNormalize`, and give the deterministic policy that SB3 loads from those files."""
     with path.open("wb") as file:
         model.save(file)
-    with path.open("rb") as file, undisturbed(_CPU), warnings.catch_warnings(action="ignore"):
-        loaded = type(model).load(file, device=_CPU)
+    with path.open("rb") as saved, undisturbed(_CPU), warnings.catch_warnings(action="ignore"):
+        loaded = type(model).load(saved, device=_CPU)
     scale: Callable[[np.ndarray], Any] = np.asarray
     if statistics:
         model.get_vec_normalize_env().save(str(statistics))
         scale = VecNormalize.load(str(statistics), Relay(model.observation_space, model.action_space, 1)).normalize_obs
-    return lambda rows: loaded.predict(scale(rows.astype(np.float32)), deterministic=True)[0]
+
+    def predict(rows: np.ndarray) -> np.ndarray:
+        given = rows.astype(np.float32) if rows.ndim == 2 else channels_first(rows)
+        return loaded.predict(scale(given), deterministic=True)[0]
+
+    return predict

@@ -68,6 +68,13 @@ def layers(env: Any) -> Iterator[Any]:
         env = env.venv if isinstance(env, VecEnvWrapper) else None
 
 
+def channels_first(observations: np.ndarray) -> np.ndarray:
+    """Rows of images as SB3 takes them. Rows of vectors stay as they are."""
+    if observations.ndim == 2:
+        return observations
+    return observations.reshape(*observations.shape[:3], -1).transpose(0, 3, 1, 2)
+
+
 class Feed:
     """Keeps the model's last observations, and makes each batch a step like a monitored `VecEnv`'s."""
 
@@ -91,17 +98,18 @@ class Feed:
 
     def scaled(self, observations: np.ndarray) -> Any:
         """As the policy sees them. The statistics do not change."""
+        observations = channels_first(observations)
         return self._normalizer.normalize_obs(observations) if self._normalizer else observations
 
     def observe(self, observations: np.ndarray) -> None:
-        model = self._model
+        model, turned = self._model, channels_first(observations)
         if self._starts is None:
-            self._relay.answer, self._starts = observations, np.ones(len(observations), dtype=bool)
+            self._relay.answer, self._starts = turned, np.ones(len(observations), dtype=bool)
             self._source.reset()
             self._returns, self._lengths = np.zeros(len(observations)), np.zeros(len(observations), dtype=int)
         model._last_obs, model._last_episode_starts = self.scaled(observations), self._starts
         if self._normalizer:
-            model._last_original_obs = observations
+            model._last_original_obs = turned
 
     def step(self, batch: TransitionBatch) -> Step:
         cut, dones = batch.truncated & ~batch.terminated, batch.done
@@ -112,9 +120,9 @@ class Feed:
             own = infos[env].get("episode")
             episode = {"r": float(self._returns[env]), "l": int(self._lengths[env]), "t": time.time() - self._began}
             infos[env]["episode"] = episode | (own if isinstance(own, dict) else {})
-            infos[env]["terminal_observation"] = batch.next_observations[env].copy()
+            infos[env]["terminal_observation"] = channels_first(batch.next_observations)[env].copy()
         self._returns[dones], self._lengths[dones] = 0, 0
         following = batch.next_observations if self.upcoming is None else self.upcoming
-        self._relay.answer = following.copy(), batch.rewards.astype(np.float32), dones, infos
+        self._relay.answer = channels_first(following).copy(), batch.rewards.astype(np.float32), dones, infos
         self._starts, self.upcoming = dones, None
         return Step(*self._source.step_wait())

@@ -18,7 +18,7 @@ from rlx.online.interfaces import Context, Experience, Strategy
 from rlx.sb3 import saving
 from rlx.sb3.acting import bare_model
 from rlx.sb3.arguments import algorithm_class, algorithm_name, check, to_plain
-from rlx.sb3.building import Generators, build_model, undisturbed
+from rlx.sb3.building import Generators, build_model, seen_space, undisturbed
 from rlx.sb3.logs import Logs
 from rlx.sb3.relay import Feed, Step
 
@@ -60,7 +60,7 @@ class SB3Strategy(Strategy):
             self._feed = Feed(model)
             self.resets_early = bool(self._callbacks or model.get_vec_normalize_env())
             self._resize(context.num_envs)
-            model._last_obs = np.zeros((context.num_envs, *context.observation_space.shape))  # or it would reset
+            model._last_obs = np.zeros((context.num_envs, *model.observation_space.shape))  # or it would reset
             model._last_episode_starts = np.ones(context.num_envs, dtype=bool)
             model._setup_learn(0, reset_num_timesteps=False)
             self._prepare()
@@ -73,7 +73,7 @@ class SB3Strategy(Strategy):
             self.model = build_model(
                 self._algorithm,
                 self._arguments,
-                context.observation_space,
+                seen_space(context.observation_space),
                 context.action_space,
                 num_envs=context.num_envs,
                 seed=context.seed,
@@ -103,9 +103,10 @@ class SB3Strategy(Strategy):
 
     def _check_loads(self) -> None:
         """Refuse a policy that would act otherwise once it is loaded from the run's folder."""
-        model, size = self.model, self._context.observation_space.shape[0]
-        rows = stream(0, "sb3/check").normal(size=(16, size))
-        loaded = bare_model(self._algorithm, self._plain, size, model.action_space, self._device).policy
+        model, shape, draws = self.model, self._context.observation_space.shape, stream(0, "sb3/check")
+        size = (16, *model.observation_space.shape)
+        rows = draws.normal(size=size) if len(shape) == 1 else draws.integers(256, size=size, dtype=np.uint8)
+        loaded = bare_model(self._algorithm, self._plain, shape, model.action_space, self._device).policy
         with undisturbed(self._device), contextlib.suppress(ValueError, RuntimeError):
             loaded.load_state_dict(model.policy.state_dict())
             if np.array_equal(*(policy.predict(rows, deterministic=True)[0] for policy in (model.policy, loaded))):

@@ -57,10 +57,10 @@ class TrainingData:
     def scorer(self, make_env: Callable[[], Any]) -> Scorer:
         """A scorer that counts costs too, if the data has any."""
         if self.units.cost_rate is None:
-            return policy_scorer(make_env)
+            return policy_scorer(make_env, images=self.units.spaces.images)
         from rlx.evaluation.costs import WithCosts
 
-        return policy_scorer(make_env, lambda env: WithCosts(env, self.units, self._cost_fn))
+        return policy_scorer(make_env, lambda env: WithCosts(env, self.units, self._cost_fn), self.units.spaces.images)
 
     @functools.cached_property
     def _cost_fn(self) -> StepFunction | None:

@@ -20,7 +20,7 @@ from rlx.training.phase_plan import PhasePlan
 
 def build_stack(config: Config, units: Units, device: torch.device, data: DataAccess | None = None) -> StackPolicy:
     """Fresh members, one for each of the config's seeds. Without data they can act, but not train."""
-    members, discrete = Members(config.train.seeds, device, design_of(config, units.input_size)), units.spaces.discrete
+    members, discrete = Members(config.train.seeds, device, design_of(config, units)), units.spaces.discrete
     algorithm = registry.algorithm_class(config.model.model_name, discrete=discrete)
     models = {name: PhasePlan(name, config).model(units, device) for name in phases_of(config)}
     setup = Setup(

@@ -12,6 +12,7 @@ from rlx.config.loading import build_config
 from rlx.config.sweep import SweepSpec, read_sweep
 from rlx.core.errors import ConfigError, RlxError
 from rlx.core.records import digest
+from rlx.core.spaces import refuse_images
 from rlx.core.storage import Folder
 from rlx.core.wording import counted
 from rlx.data.dataset import Dataset
@@ -41,6 +42,7 @@ def auto(inputs: Inputs, effort: Effort, out: str | os.PathLike[str] | None) -> 
         {key: value for key, value in typed.items() if key.startswith(("data.", "env.", "eval.", "imports"))}
     )
     dataset = inputs.open(config)
+    refuse_images(dataset.spaces, "rlx auto", "Use rlx train or a sweep, or set data.images=none.")
     problem, name = check_data_and_env(config, dataset), config.data.path or "arrays"
     if dataset.rewards is None:
         raise ConfigError("The log has no rewards, so nothing says what is better. Set data.reward or data.reward_fn.")

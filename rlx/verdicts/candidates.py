@@ -14,6 +14,7 @@ from rlx.config.loading import build_config
 from rlx.config.tree import Config
 from rlx.core.errors import ConfigError, UserError
 from rlx.core.members import choose_device
+from rlx.core.spaces import refuse_images
 from rlx.core.storage import Folder
 from rlx.data.dataset import Dataset
 from rlx.data.ingest.loading import reopen_dataset
@@ -102,6 +103,7 @@ def open_case(rivals: Sequence[RunFolder], overrides: Mapping[str, Any], dataset
             f"{others[0]} is settled by the runs. These can be set here: {', '.join(k.rstrip('.') for k in _KEYS)}."
         )
     problem = first.record.problem
+    refuse_images(problem.units.spaces, "The judge", "Score the runs in their environment, with rlx evaluate.")
     for run in rivals:
         theirs = run.record.problem
         if (theirs.fingerprint, theirs.units.spaces) != (problem.fingerprint, problem.units.spaces):

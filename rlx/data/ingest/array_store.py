@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from rlx.core.records import digest
+from rlx.core.spaces import Layout
 from rlx.core.storage import LocalFolder
 from rlx.data.chunks import Spool, column_stats, mapped
+from rlx.data.frames import FrameWriter
 
 
 class TableWriter:
@@ -24,14 +26,20 @@ class TableWriter:
             "costs": np.float32,
             "terminals": np.bool_,
             "episode_starts": np.int64,
+            "frame_numbers": np.int64,
         }
         self._spools: dict[str, Spool] = {}
+        self._images: Layout = ()
 
     def append(self, **arrays: np.ndarray) -> None:
         for name, rows in arrays.items():
             if name not in self._spools:
                 self._spools[name] = Spool(self.folder / name, self._dtypes.get(name, np.float64))
             self._spools[name].append(rows)
+
+    def set_frames(self, writer: FrameWriter) -> None:
+        """Take over the writer's file, which must be on the same disk."""
+        self._spools["frames"], self._images = writer.spool, writer.parts
 
     def set_episodes(self, lengths: np.ndarray, returns: np.ndarray | None) -> None:
         self.append(episode_starts=np.concatenate([[0], np.cumsum(lengths)]))
@@ -40,8 +48,12 @@ class TableWriter:
 
     def finish(self) -> str:
         """Complete the folder, and return the fingerprint of its content."""
+        if self._images:
+            self._spools["frames"].move(self.folder / "frames")
         arrays = {name: spool.finish(durable=True) for name, spool in self._spools.items()}
-        fingerprint = digest({name: (spool.shape, spool.hash.hexdigest()) for name, spool in self._spools.items()})
+        content = {name: (spool.shape, spool.hash.hexdigest()) for name, spool in self._spools.items()}
+        images = {"images": [(part.path, part.shape) for part in self._images]} if self._images else {}
+        fingerprint = digest({**content, **images})
         for name in ("observation", "action"):
             self.append(**{f"{name}_stats": column_stats(arrays[f"{name}s"])})
             self._spools[f"{name}_stats"].finish(durable=True)

@@ -27,7 +27,7 @@ def filled(log: Log, settings: ReadingSettings, folder: Path) -> Log:
         arrays = {name: WithoutCodes(array, settings.missing_values) for name, array in arrays.items()}
     if settings.missing == "hold" and not log.filled:
         longest = longest_hold(settings, log.times, dated=log.dated)
-        for name in arrays.keys() - {"rewards", "costs"}:
+        for name in {name for name, array in arrays.items() if width_of(array)} - {"rewards", "costs"}:
             arrays[name], held = hold(arrays[name], log.ends, log.times, longest, folder / f"held-{name}")
             counts |= {column: count for column, count in zip(names_of(log, name), held.tolist(), strict=True) if count}
     listed = ", ".join(f"{name} ({count:,})" for name, count in sorted(counts.items())[:20])
@@ -37,7 +37,7 @@ def filled(log: Log, settings: ReadingSettings, folder: Path) -> Log:
 
 def check_blanks(log: Log, scans: dict[str, Scan], structure: Structure, settings: ReadingSettings) -> None:
     """Refuse blanks, unless their rows are to be dropped and that leaves the most of them."""
-    name = max(scans, key=lambda name: scans[name].blanks.max())
+    name = max(scans, key=lambda name: scans[name].blanks.max(initial=-1))
     column, count, rows = int(scans[name].blanks.argmax()), int(scans[name].blanks.max()), len(log.ends)
     asked, mostly = settings.missing != "refuse", count >= 0.5 * rows
     if not count or (asked and not _leaves_nothing(scans, log)):

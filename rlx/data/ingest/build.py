@@ -18,7 +18,7 @@ from rlx.data.ingest.discreteness import action_kinds
 from rlx.data.ingest.functions import StepFunction
 from rlx.data.ingest.jumps import measure_moves
 from rlx.data.ingest.masks import with_masks
-from rlx.data.ingest.resets import cut_at_resets, join_runs_of_terminals, mend_late_resets
+from rlx.data.ingest.resets import cut_at_other_frames, cut_at_resets, join_runs_of_terminals, mend_late_resets
 from rlx.data.ingest.scan import Scan, arrays_of, check_shapes, finite, names_of, rows_of, scan
 from rlx.data.ingest.sensors import frozen_rows, refuse_wild_values
 from rlx.data.ingest.structure import Structure
@@ -35,6 +35,8 @@ def build(
     """Check a log, and write its transitions under `folder`."""
     if "reward_fn" in functions:
         log = dataclasses.replace(log, rewards=None)
+    if not log.frames and settings.images not in (None, ("none",)):
+        raise DataError("data.images is set, but the observations hold no images. Leave that setting out.")
     check_shapes(log)
     if log.costs is None and settings.cost is not None and logged_cost_name(settings):
         raise DataError(f"data.cost names {settings.cost}, but the data has no such costs. Use data.cost_fn, or none.")
@@ -52,7 +54,7 @@ def build(
     usable = structure.usable()
     if not usable.any():
         raise DataError("The data holds no transition: no sound row is followed by another in its episode.")
-    if settings.action_shift is None:
+    if settings.action_shift is None and width_of(log.observations):
         warnings += check_alignment(log, usable & structure.linked)
     (choices, levels, notes), mask = action_kinds(log, usable, settings), tuple[int, ...]()
     if choices and settings.action_mask != ("none",):
@@ -71,6 +73,7 @@ def build(
         action_values=choices,
         action_levels=levels,
         mask=mask,
+        images=log.frames.writer.parts if log.frames else (),
     )
     table = TableWriter(folder, scans["observations"].dtype, scans["actions"].dtype)
     _write(table, log, structure, functions, limits)
@@ -126,7 +129,11 @@ def _settle_episodes(
         )
 
     notes: list[str] = []
-    if settings.split_at_jumps is not False:
+    if settings.split_at_jumps is not False and not width_of(log.observations):
+        if settings.split_at_jumps:
+            raise DataError("data.split_at_jumps=true looks for jumps in vectors, and the observations are images.")
+        notes += cut_at_other_frames(log, structure)
+    elif settings.split_at_jumps is not False:
         moves = measure_moves(log, scans["observations"].spread, structure.ends)
         notes += join_runs_of_terminals(log, structure, moves)
         notes += mend_late_resets(log, structure, moves)
@@ -191,6 +198,12 @@ def _write(
             costs.append(limit_costs(limits, steps["next_s"].astype(table.observation_dtype)))
         if costs:
             table.append(costs=sum(costs[1:], costs[0]))
+
+    if frames := log.frames:
+        rows = np.flatnonzero(structure.usable())
+        led_to = frames.current[rows + structure.linked[rows]] if frames.following is None else frames.following[rows]
+        table.append(frame_numbers=np.column_stack([frames.current[rows], led_to]))
+        table.set_frames(frames.writer)
 
     starts = structure.starts()
     real = np.logical_or.reduceat(structure.logged(), starts)

@@ -33,6 +33,8 @@ def open_dataset(
         return dataclasses.replace(first, functions=loaded)
     parts = [first, *(_open_file(name, settings, loaded) for name in settings.mix)]
     inputs = [(part.fingerprint, dataclasses.asdict(part.info)) for part in parts]
+    for _, info in inputs:
+        del info["spaces"]["images"]  # the fingerprint covers them
     key = digest([inputs, settings.path, settings.mix, [getattr(settings, name) for name in mixing.KEYS]])
     mixed = cache.cached(key, lambda scratch: mixing.mix(parts, settings, scratch / "table"))
     return dataclasses.replace(mixed, functions=loaded)
@@ -98,6 +100,8 @@ def _open_file(name: str, settings: ReadingSettings, functions: Mapping[str, Ste
         return converted
 
     reading = {item.name: getattr(settings, item.name) for item in dataclasses.fields(ReadingSettings)}
+    if settings.images is None:  # so the key is the one that earlier versions cached the source under
+        del reading["images"]
     # A function may depend on anything, so its results are computed afresh each time.
     return cache.cached(digest([before, reading]), convert, afresh=bool(functions))
 

@@ -55,16 +55,21 @@ def with_masks(
 
 
 def _joined(log: Log, names: tuple[str, ...], linked: np.ndarray) -> Log:
-    rows, following, layout = len(linked), log.next_observations, log.layout
+    rows, following, layout = len(linked), log.next_observations, log.layout or ()
+    keyed = layout or (log.frames.writer.parts if log.frames else ())
+    is_dictionary = bool(keyed and keyed[0].path and isinstance(keyed[0].path[0], str))
+    if log.frames and not is_dictionary:
+        raise DataError(
+            "A mask joins the observations, so beside images those must be a dictionary. Name the images like "
+            "observations/camera, or set data.action_mask=none."
+        )
     if following is not None:
         following = _Beside(following, Picked(log.masks, np.minimum(np.arange(1, rows + 1), rows - 1)), linked)
     return dataclasses.replace(
         log,
         observations=_Beside(log.observations, log.masks, np.ones(rows, dtype=bool)),
         next_observations=following,
-        layout=(*layout, Part(("action_mask",), (width_of(log.masks),)))
-        if layout and layout[0].path and isinstance(layout[0].path[0], str)
-        else plain_layout(len(names)),
+        layout=(*layout, Part(("action_mask",), (width_of(log.masks),))) if is_dictionary else plain_layout(len(names)),
         names={**log.names, "observations": names},
     )
 

@@ -12,6 +12,7 @@ from rlx.core.spaces import Spaces
 from rlx.core.streams import stream
 from rlx.data.chunks import spans
 from rlx.data.dataset import Dataset, Info, Metadata
+from rlx.data.frames import FrameWriter
 from rlx.data.ingest.array_store import TableWriter
 from rlx.data.scaling import action_bounds
 from rlx.data.selection import episode_rows, share_of
@@ -38,8 +39,10 @@ def mix(parts: Sequence[Dataset], settings: DataSettings, folder: Path) -> tuple
     dtypes = (np.result_type(*(getattr(part, name) for part in parts)).type for name in ("observations", "actions"))
     table = TableWriter(folder, *dtypes)
     columns = ("observations", "actions", "next_observations", "terminals", "rewards", "costs")
-    for part, episodes in zip(parts, chosen, strict=True):
-        rows = episode_rows(part, episodes)
+    picked = [episode_rows(part, episodes) for part, episodes in zip(parts, chosen, strict=True)]
+    if info.spaces.images:
+        _copy_frames(parts, picked, table)
+    for part, rows in zip(parts, picked, strict=True):
         for span in spans(len(rows), part.observations.shape[1]):
             chunk = {name: getattr(part, name)[rows[span]] for name in columns if getattr(part, name) is not None}
             if settings.action_noise:
@@ -51,6 +54,16 @@ def mix(parts: Sequence[Dataset], settings: DataSettings, folder: Path) -> tuple
         raise DataError("The chosen episodes hold no transition. Raise data.best_episodes or data.mix_shares.")
     table.set_episodes(lengths, None if parts[0].rewards is None else _returns(parts, chosen))
     return table, info
+
+
+def _copy_frames(parts: Sequence[Dataset], picked: Sequence[np.ndarray], table: TableWriter) -> None:
+    numbers = [np.asarray(part.frame_numbers)[rows] for part, rows in zip(parts, picked, strict=True)]
+    used = [np.unique(each) for each in numbers]
+    writer = FrameWriter(parts[0].spaces.images, table.folder.parent, sum(map(len, used)))
+    for part, old, kept in zip(parts, numbers, used, strict=True):
+        frames = np.asarray(part.frames)
+        table.append(frame_numbers=writer.add(frames[number] for number in kept)[np.searchsorted(kept, old)])
+    table.set_frames(writer)
 
 
 def _returns(parts: Sequence[Dataset], chosen: Sequence[np.ndarray]) -> np.ndarray:
@@ -115,7 +128,11 @@ def _mismatch(first: Dataset, other: Dataset) -> str | None:
 
     if shape(first.spaces) != shape(other.spaces):
         return f"it has {shape(other.spaces)}, against {shape(first.spaces)}"
-    if first.spaces.layout[0].path and other.spaces.layout[0].path and first.spaces.layout != other.spaces.layout:
+    if first.spaces.images != other.spaces.images:
+        ours, theirs = (side.summary().get("images", "none") for side in (first, other))
+        return f"its images are {theirs}, against {ours}"
+    layouts = first.spaces.layout, other.spaces.layout
+    if all(layout and layout[0].path for layout in layouts) and layouts[0] != layouts[1]:
         return "its observations have other keys"
     for kind in ("observation_names", "action_names"):
         ours, theirs = ([name.casefold() for name in getattr(side.spaces, kind)] for side in (first, other))

@@ -77,6 +77,19 @@ def cut_at_resets(log: Log, structure: Structure, moves: Moves, *, every_jump: b
         )
 
 
+def cut_at_other_frames(log: Log, structure: Structure) -> Iterator[str]:
+    """With images alone, the one sign of a reset is a stored next frame that is not the next row's."""
+    if log.frames is None or log.frames.following is None:
+        return
+    broken = (log.frames.following != np.roll(log.frames.current, -1)) & ~structure.ends
+    if broken.any():
+        structure.cut_at(np.zeros_like(broken), broken)
+        yield (
+            f"The next row's images are not the next observation's in {_where(log, broken)}. An episode ends at each. "
+            "If they differ only by noise, set data.split_at_jumps=false."
+        )
+
+
 def _at_one_length(inner: np.ndarray, moves: Moves, numbers: np.ndarray) -> np.ndarray:
     """Every so many rows, if the jumps keep to that length. A reset to a nearby state is then caught too."""
     if not (jumps := inner & moves.jumps).any():

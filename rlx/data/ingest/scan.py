@@ -53,14 +53,15 @@ def names_of(log: Log, array: str) -> tuple[str, ...]:
 
 def check_shapes(log: Log) -> None:
     arrays = arrays_of(log)
-    lengths = {name: array.shape[0] for name, array in {**arrays, "end flags": log.ends}.items()}
+    others = {"end flags": log.ends} | ({"images": log.frames.current} if log.frames else {})
+    lengths = {name: array.shape[0] for name, array in {**arrays, **others}.items()}
     if len(set(lengths.values())) > 1:
         listed = ", ".join(f"{name} {length:,}" for name, length in lengths.items())
         raise DataError(f"The arrays must have one row for each step, but their lengths differ: {listed}.")
     if not len(log.ends):
         raise DataError("The data has no rows.")
     for name, array in arrays.items():
-        if np.dtype(array.dtype).kind not in "biuf" or not width_of(array):
+        if np.dtype(array.dtype).kind not in "biuf" or not (width_of(array) or (log.frames and "observations" in name)):
             raise DataError(f"{name} must hold numbers, but has type {array.dtype} and shape {array.shape}.")
         check_size(rows=len(log.ends), columns=width_of(array))
     for name in ("rewards", "costs"):

@@ -27,7 +27,7 @@ def refuse_wild_values(
     found = []
     for name in [name for name in ("observations", "actions", "next_observations", "rewards") if name in scans]:
         rows, scan = np.flatnonzero(sound[name]), scans[name]
-        if len(rows) < _FEWEST_ROWS:
+        if len(rows) < _FEWEST_ROWS or not len(scan.low):
             continue
         far = np.maximum(scan.high - scan.mean, scan.mean - scan.low) > min(12, 0.5 * len(rows) ** 0.5) * scan.spread
         coded = [_is_code(low) or _is_code(high) for low, high in zip(scan.low, scan.high, strict=True)]

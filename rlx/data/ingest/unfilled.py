@@ -16,6 +16,8 @@ def unfilled_rows(log: Log) -> np.ndarray:
         for span in spans(len(zero), width_of(array)):
             if zero[span].any():
                 zero[span] &= ~rows_of(array, span).any(axis=1)
+    if log.frames:
+        zero &= log.frames.current == log.frames.writer.black
     ends = np.append(log.ends[:-1], True)
     trailing = (ends | np.roll(zero, -1))[zero].all()
     return zero & bool(

@@ -130,7 +130,7 @@ def read_memory(source: Any, settings: ReadingSettings, scratch: Path) -> Log:
             f"A dataset is a path, a Minari id, a DataFrame or a dict of arrays, not a {type(source).__name__}."
         )
     refuse_column_keys(settings, "a dictionary of arrays")
-    return flat_log(_as_arrays(source), "arrays", settings)
+    return flat_log(_as_arrays(source), "arrays", settings, scratch)
 
 
 def _as_arrays(source: Mapping[str, Any]) -> dict[str, Any]:
@@ -140,4 +140,7 @@ def _as_arrays(source: Mapping[str, Any]) -> dict[str, Any]:
             for name, value in source.items()
         }
     except ValueError as error:
-        raise DataError("An array has rows of different lengths. Join the episodes, and mark their ends.") from error
+        raise DataError(
+            "An array has rows of different lengths. Join the episodes, and mark their ends. "
+            "If they are images that change size, resize them all to one size."
+        ) from error

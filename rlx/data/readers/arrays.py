@@ -12,6 +12,7 @@ from rlx.core.errors import DataError
 from rlx.core.spaces import Layout, Part, flatten, vector_part
 from rlx.data.chunks import Spool, spans
 from rlx.data.dataset import check_size
+from rlx.data.frames import FrameWriter, LoggedFrames
 from rlx.data.readers.log import Log, Rows, width_of
 
 Tree = Any
@@ -47,15 +48,23 @@ def map_tree(function: Callable[[Any], Any], tree: Tree) -> Tree:
     return function(tree)
 
 
+def vector_layout(arrays: Mapping[tuple[str | int, ...], Rows]) -> Layout:
+    return tuple(
+        vector_part(path, rows.shape[1:] or (() if path else (1,)), rows.dtype) for path, rows in arrays.items()
+    )
+
+
 class Flattened:
     """Observations as [row, column], in float32 where that holds them exactly."""
 
     def __init__(self, tree: Tree, layout: Layout | None = None) -> None:
+        """Arrays that are not in a given `layout`, such as images, are passed over."""
         arrays = dict(leaves(tree))
         if not arrays:
             raise DataError("The observations hold no arrays.")
         for path, array in arrays.items():
-            if array.dtype.kind not in "biuf" or not array.shape:
+            is_used = layout is None or any(part.path == path for part in layout)
+            if (is_used and array.dtype.kind not in "biuf") or not array.shape:
                 raise DataError(
                     f"{Part(path, ()).label} must hold numbers for each step, "
                     f"but has type {array.dtype} and shape {array.shape}."
@@ -64,9 +73,7 @@ class Flattened:
         if len(set(lengths.values())) > 1:
             listed = ", ".join(f"{label} {length:,}" for label, length in lengths.items())
             raise DataError(f"The parts of the observations need the same rows, but their lengths differ: {listed}.")
-        self.layout = layout or tuple(
-            vector_part(path, array.shape[1:] or (() if path else (1,)), array.dtype) for path, array in arrays.items()
-        )
+        self.layout = vector_layout(arrays) if layout is None else layout
         self.shape = (max(lengths.values()), sum(part.size for part in self.layout))
         check_size(rows=self.shape[0], columns=self.shape[1])
         if missing := [part.label for part in self.layout if part.path not in arrays]:
@@ -75,6 +82,8 @@ class Flattened:
         self._arrays = [arrays[part.path] for part in self.layout]
 
     def __getitem__(self, span: slice) -> np.ndarray:
+        if not self.layout:
+            return np.empty((len(range(self.shape[0])[span]), 0), self.dtype)
         blocks = []
         for part, array in zip(self.layout, self._arrays, strict=True):
             rows = np.asarray(array[span])
@@ -148,14 +157,16 @@ class Episode:
     rewards: Rows | None
     costs: Rows | None = None
     terminals: np.ndarray
+    frames: np.ndarray | None = None
+    """The numbers of each step's frame and, if there are next observations, of theirs: [step, 1 or 2]."""
 
 
-def join(episodes: Iterable[Episode], scratch: Path, **fields: Any) -> Log:
-    """A log of the episodes, kept on disk. `fields` are the rest of the `Log`."""
+def join(episodes: Iterable[Episode], scratch: Path, writer: FrameWriter | None = None, **fields: Any) -> Log:
+    """A log of the episodes, kept on disk. `writer` holds their frames, and `fields` are the rest of the `Log`."""
     columns = Columns(scratch)
     places = []
     for episode in episodes:
-        names = ("observations", "next_observations", "actions", "rewards", "costs", "terminals")
+        names = ("observations", "next_observations", "actions", "rewards", "costs", "terminals", "frames")
         arrays = {name: getattr(episode, name) for name in names if getattr(episode, name) is not None}
         steps = episode.actions.shape[0]
         for name, array in arrays.items():
@@ -179,4 +190,6 @@ def join(episodes: Iterable[Episode], scratch: Path, **fields: Any) -> Log:
         return f"row {row} (episode {numbers[at]}, step {row - stops[at] + lengths[at] + first_steps[at]})"
 
     joined["terminals"] = joined["terminals"][:, 0]
+    if writer:
+        joined["frames"] = LoggedFrames(writer, *joined["frames"].T)
     return Log(**joined, ends=ends, marked_episodes=True, locate=locate, **fields)

@@ -12,9 +12,12 @@ from typing import Any
 import numpy as np
 
 from rlx.core.errors import DataError
+from rlx.core.spaces import Layout, size_of
 from rlx.data.dataset import check_size
-from rlx.data.readers.arrays import Flattened, Picked, Tree, map_tree
+from rlx.data.frames import FrameWriter, LoggedFrames
+from rlx.data.readers.arrays import Flattened, Picked, Tree, leaves, map_tree, vector_layout
 from rlx.data.readers.flat_ends import read_ends
+from rlx.data.readers.images import check_images, chosen_images, frames_of, images_among
 from rlx.data.readers.log import Log, Rows, damage_reported, logged_cost_name, pickle_refused, width_of
 from rlx.data.readers.unrolling import unrolled
 from rlx.data.settings import ReadingSettings
@@ -41,14 +44,19 @@ _ROLES = {name.rstrip("s"): role for role, names in _NAMES.items() for name in n
 _MAYBE_OTHER = ("episode_ids", "indices", "lengths", "continues", "valids")
 
 
-def flat_log(arrays: Mapping[str, Any], format: str, settings: ReadingSettings) -> Log:
+def flat_log(arrays: Mapping[str, Any], format: str, settings: ReadingSettings, scratch: Path) -> Log:
     """The log in a dictionary or an HDF5 file. Arrays under other names are never read."""
     arrays = _nested(arrays)
     names = _find(arrays) | _find_costs(arrays, settings)
     found = {role: _tree(name, arrays[name]) for role, name in names.items() if role.endswith("observations")}
     found |= {role: _array(name, arrays[name], role) for role, name in names.items() if role not in found}
     found, warnings = unrolled(found)
-    observations, actions = Flattened(found["observations"]), found["actions"]
+    observed = dict(leaves(found["observations"]))
+    pictured = images_among(observed)
+    images, vectors = chosen_images(pictured, settings), {k: v for k, v in observed.items() if k not in pictured}
+    if pictured and not images and not vectors:
+        raise DataError("Its observations are images alone, and data.images leaves them all out.")
+    observations, actions = Flattened(found["observations"], vector_layout(vectors)), found["actions"]
     layout, rows = observations.layout, actions.shape[0]
     check_size(rows=rows, columns=width_of(actions))
     if not rows:
@@ -58,8 +66,9 @@ def flat_log(arrays: Mapping[str, Any], format: str, settings: ReadingSettings) 
 
     current: Rows = observations
     following: Rows | None = None
+    positions = None
     if "next_observations" in found:
-        following = Flattened(found["next_observations"], layout if layout[0].path else None)
+        following = Flattened(found["next_observations"], layout if pictured or layout[0].path else None)
     elif (extra := observations.shape[0] - rows) > 0:
         episodes = int(np.count_nonzero(ends[:-1])) + 1
         if extra != episodes:
@@ -77,9 +86,11 @@ def flat_log(arrays: Mapping[str, Any], format: str, settings: ReadingSettings) 
         if any(part is not None and part.shape[0] != rows for part in (observations, *parts.values())):
             raise DataError("Where the episodes' rows take turns, every array must have one row for each step.")
         parts = {name: part if part is None else Picked(np.asarray(part[:]), order) for name, part in parts.items()}
+    frames = _frames(images, found, positions, order, scratch) if images else None
     return Log(
         format=format,
         **parts,
+        frames=frames,
         terminals=marks.terminals,
         ends=ends,
         marked_episodes=marked,
@@ -91,6 +102,23 @@ def flat_log(arrays: Mapping[str, Any], format: str, settings: ReadingSettings) 
         locate=lambda row: f"row {row if order is None else order[row]}",
         warnings=[*warnings, *marks.warnings],
     )
+
+
+def _frames(
+    images: Layout, found: Mapping[str, Tree], positions: np.ndarray | None, order: np.ndarray | None, scratch: Path
+) -> LoggedFrames:
+    """`positions` are the rows' observations, where each episode has one more. `order` sorts the rows."""
+    sides = {role: dict(leaves(found[role])) for role in ("observations", "next_observations") if role in found}
+    count = sides["observations"][images[0].path].shape[0]
+    for role, arrays in sides.items():
+        check_images(images, arrays, role, count)
+    packed = [part for arrays in sides.values() for part in images if isinstance(arrays[part.path], _Member)]
+    writer = FrameWriter(images, scratch, count, unpacked=count * size_of(tuple(packed)))
+    frames = [frames_of(images, arrays) for arrays in sides.values()]
+    numbers = writer.add_pairs(*frames) if len(frames) == 2 else writer.add(*frames)[:, None]
+    if positions is not None:
+        numbers = np.hstack([numbers[positions], numbers[positions + 1]])
+    return LoggedFrames(writer, *(numbers if order is None else numbers[order]).T)
 
 
 def _nested(arrays: Mapping[str, Any]) -> dict[str, Any]:
@@ -178,7 +206,7 @@ def read_npz(path: Path, settings: ReadingSettings, scratch: Path) -> Iterator[L
         }
         if list(members) == ["arr_0"] and members["arr_0"].dtype.hasobject:  # a dictionary passed without **
             raise pickle_refused("Its only array, arr_0,")
-        yield flat_log(members, "NumPy .npz", settings)
+        yield flat_log(members, "NumPy .npz", settings, scratch)
 
 
 class _Member:

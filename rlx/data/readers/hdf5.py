@@ -26,14 +26,14 @@ def read(path: Path, settings: ReadingSettings, scratch: Path) -> Iterator[Log]:
         if "num_episodes" in file and "columns" in file:
             yield _d3rlpy_log(file, scratch)
         elif robomimic.demonstrations(file):
-            yield robomimic.read(file, scratch)
+            yield robomimic.read(file, settings, scratch)
         elif "episode_0" in file:
             raise DataError(
                 "This looks like a Minari file, but no metadata.json lies beside it. "
                 "Name the whole dataset's folder, as Minari 0.5 or later saves it."
             )
         else:
-            yield flat_log(file, "d3rlpy v1" if "episode_terminals" in file else "D4RL HDF5", settings)
+            yield flat_log(file, "d3rlpy v1" if "episode_terminals" in file else "D4RL HDF5", settings, scratch)
 
 
 def _d3rlpy_log(file: Any, scratch: Path) -> Log:

@@ -14,6 +14,7 @@ import numpy as np
 from rlx.core.errors import DataError, RlxError
 from rlx.core.spaces import Layout
 from rlx.data.dataset import Metadata
+from rlx.data.frames import LoggedFrames
 from rlx.data.settings import ReadingSettings
 
 Rows = Any
@@ -46,6 +47,8 @@ class Log:
     rewards: Rows | None = None
     costs: Rows | None = None
     next_observations: Rows | None = None
+    frames: LoggedFrames | None = None
+    """The images among the observations. `observations` then has the rest, which may be no columns at all."""
     terminals: np.ndarray
     """Booleans: the task itself ended after this step."""
     ends: np.ndarray
@@ -84,6 +87,8 @@ class Log:
     """The file stores the actions as integers, though `actions` may hold them as floats."""
     names: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The file's own column names, under the names of the arrays above."""
+    order: np.ndarray | None = None
+    """Each row's place in a table's files, if the rows were sorted."""
     locate: Callable[[int], str] = "row {}".format
     """Says where a row is, in the file's own terms."""
     metadata: Metadata = field(default_factory=Metadata)

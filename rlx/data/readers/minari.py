@@ -13,11 +13,13 @@ import numpy as np
 
 from rlx.core.errors import DataError
 from rlx.core.records import refuse_later
-from rlx.core.spaces import Layout, action_values_of, layout_of
+from rlx.core.spaces import Layout, action_values_of, columns_and_images
 from rlx.data.dataset import Metadata, check_size
-from rlx.data.readers.arrays import Episode, Flattened, Picked, Tree, flags, join
+from rlx.data.frames import FrameWriter
+from rlx.data.readers.arrays import Episode, Flattened, Picked, Tree, flags, join, leaves
 from rlx.data.readers.arrow import open_parquet, to_numpy
-from rlx.data.readers.log import Log, logged_cost_name
+from rlx.data.readers.images import Encoded, Key, check_images, chosen_images, frames_of
+from rlx.data.readers.log import Log, Rows, logged_cost_name
 from rlx.data.settings import ReadingSettings
 
 FORMAT = 1
@@ -48,7 +50,10 @@ def read(folder: Path, settings: ReadingSettings, scratch: Path) -> Log:
         raise DataError("Its metadata.json does not give its spaces. Save it again with Minari 0.5 or later.")
     check_size(rows=raw.get("total_steps", 0))
     space, action_space = deserialize_space(raw["observation_space"]), deserialize_space(raw["action_space"])
-    layout, values = layout_of(space), action_values_of(action_space)
+    (layout, pictured), values = columns_and_images(space), action_values_of(action_space)
+    images = chosen_images(pictured, settings)
+    if not layout and not images:
+        raise DataError("Its observations are images alone, and data.images leaves them all out.")
     check_size(columns=max(sum(part.size for part in layout), int(np.prod(action_space.shape))))
     storage = raw["data_format"]
     if storage not in ("hdf5", "arrow", "parquet"):
@@ -59,14 +64,22 @@ def read(folder: Path, settings: ReadingSettings, scratch: Path) -> Log:
     # Other writers' infos may hold anything, so only a named one is taken for costs.
     cost = logged_cost_name(settings) if extras or settings.cost is not None else None
     cuts: list[str] = []
+    writer = None
+    if images:
+        writer = FrameWriter(images, scratch, raw.get("total_steps", 0) + raw["total_episodes"])
+        for number, arrays in enumerate(stored(folder, raw, space, cost)):
+            for rows in _images(images, arrays, number).values():
+                if isinstance(rows, Encoded):
+                    rows.check_sizes()
     episodes = (
         episode
         for number, arrays in enumerate(stored(folder, raw, space, cost))
-        for episode in _episodes(number, arrays, layout, extras, cuts)
+        for episode in _episodes(number, arrays, layout, writer, extras, cuts)
     )
     log = join(
         episodes,
         scratch,
+        writer,
         format=f"Minari ({storage})",
         layout=layout,
         tells_ends_apart=True,
@@ -123,8 +136,26 @@ def _shaped(space: Any, stored: Any, position: str) -> Tree:
     return stored
 
 
+def _images(parts: Layout, arrays: dict[str, Tree], number: int) -> dict[Key, Rows]:
+    """An episode's images, which Minari stores as they are, flattened, or as JPEG files."""
+    stored, found, where = dict(leaves(arrays["observations"])), dict[Key, Rows](), f"episode {number}"
+    for part in parts:
+        rows = found[part.path] = stored[part.path]
+        if isinstance(rows, np.ndarray) and rows.shape[1:] == (part.size,):
+            found[part.path] = rows.reshape(-1, *part.shape)
+        elif len(rows.shape) <= 2:
+            found[part.path] = Encoded(rows, part, where)
+    check_images(parts, found, where, arrays["actions"].shape[0] + 1)
+    return found
+
+
 def _episodes(
-    number: int, arrays: dict[str, Tree], layout: Layout, extras: dict[str, Any], cuts: list[str]
+    number: int,
+    arrays: dict[str, Tree],
+    layout: Layout,
+    writer: FrameWriter | None,
+    extras: dict[str, Any],
+    cuts: list[str],
 ) -> Iterator[Episode]:
     """One stored episode, cut at any reset inside it. The places of such resets are added to `cuts`."""
     observations, steps = Flattened(arrays["observations"], layout), arrays["actions"].shape[0]
@@ -140,13 +171,17 @@ def _episodes(
         actions = np.array(extras["action_values"])[actions[:]]
     terminals, truncations = (flags(f"In episode {number}, {name}", arrays[name][:]) for name in _PER_STEP[2:])
 
+    frames = writer.add(frames_of(writer.parts, _images(writer.parts, arrays, number))) if writer else None
+
     def piece(start: int, stop: int, *, last_observed: bool = True) -> Episode:
         rows = np.arange(start, stop)
+        following = np.minimum(rows + 1, stop if last_observed else stop - 1)
         return Episode(
             number=number,
             first_step=start,
             observations=Picked(observations, rows),
-            next_observations=Picked(observations, np.minimum(rows + 1, stop if last_observed else stop - 1)),
+            next_observations=Picked(observations, following),
+            frames=None if frames is None else np.column_stack([frames[rows], frames[following]]),
             actions=Picked(actions, rows),
             rewards=rewards[start:stop] if extras.get("has_rewards", True) else None,
             costs=None if costs is None else costs[start:stop],

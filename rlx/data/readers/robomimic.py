@@ -1,4 +1,4 @@
-"""robomimic's HDF5 files, with a group for each demonstration. Their images are left out."""
+"""robomimic's HDF5 files, with a group for each demonstration."""
 
 import re
 from collections.abc import Iterator
@@ -10,8 +10,13 @@ import numpy as np
 from rlx.core.errors import DataError
 from rlx.core.spaces import Layout
 from rlx.data.dataset import check_size
-from rlx.data.readers.arrays import Episode, Flattened, join
+from rlx.data.frames import FrameWriter
+from rlx.data.readers.arrays import Episode, Flattened, join, leaves, vector_layout
+from rlx.data.readers.images import Key, check_images, chosen_images, frames_of, unused_note
 from rlx.data.readers.log import Log
+from rlx.data.settings import ReadingSettings
+
+_SIDES = ("obs", "next_obs")
 
 
 def demonstrations(file: Any) -> list[str]:
@@ -20,29 +25,42 @@ def demonstrations(file: Any) -> list[str]:
     return sorted((name for name in names if re.fullmatch(r"demo_\d+", name)), key=lambda name: int(name[5:]))
 
 
-def read(file: Any, scratch: Path) -> Log:
+def read(file: Any, settings: ReadingSettings, scratch: Path) -> Log:
     demos = {int(name[5:]): file["data"][name] for name in demonstrations(file)}
-    check_size(rows=sum(demo["actions"].shape[0] for demo in demos.values()))
+    check_size(rows=(rows := sum(demo["actions"].shape[0] for demo in demos.values())))
     sensors = next(iter(demos.values())).get("obs", {})
     keys = [key for key in sensors if len(sensors[key].shape) < 3]
-    if not keys:
+    cameras: dict[Key, Any] = {
+        (key,): (sensors[key].shape[1:], sensors[key].dtype) for key in sorted(sensors) if key not in keys
+    }
+    images = chosen_images(cameras, settings, by_default=not keys)
+    if not keys and not images:
         raise DataError(
-            "This robomimic file has no observations that are vectors, and a simulator's states are none. "
+            "This robomimic file has no observations to read, and a simulator's states are none. "
             "Add them with robomimic's dataset_states_to_obs.py."
         )
-    layout = Flattened({key: sensors[key] for key in keys}).layout
-    log = join(_episodes(demos, keys, layout), scratch, format="robomimic", layout=layout, tells_ends_apart=True)
-    if images := [key for key in sensors if key not in keys]:
-        log.warnings.append(f"The images {', '.join(images)} are not used.")
+    layout, writer = vector_layout({(key,): sensors[key] for key in sorted(keys)}), None
+    if images:
+        for number, demo in demos.items():
+            for name in [name for name in _SIDES if name in demo]:
+                check_images(images, dict(leaves(demo[name])), f"demo_{number}/{name}", demo["actions"].shape[0])
+        writer = FrameWriter(images, scratch, rows + len(demos))
+    episodes = _episodes(demos, layout, writer)
+    log = join(episodes, scratch, writer, format="robomimic", layout=layout, tells_ends_apart=True)
+    log.warnings += unused_note([] if images else [key for key in sensors if key not in keys], settings)
     return log
 
 
-def _episodes(demos: dict[int, Any], keys: list[str], layout: Layout) -> Iterator[Episode]:
+def _episodes(demos: dict[int, Any], layout: Layout, writer: FrameWriter | None) -> Iterator[Episode]:
+    keys = [part.path[0] for part in layout or (writer.parts if writer else ())]
     for number, demo in demos.items():
         current, following = (
-            Flattened({key: demo[name][key] for key in keys}, layout) if name in demo else None
-            for name in ("obs", "next_obs")
+            Flattened({key: demo[name][key] for key in keys}, layout) if name in demo else None for name in _SIDES
         )
+        numbers = None
+        if writer:
+            frames = [frames_of(writer.parts, dict(leaves(demo[name]))) for name in _SIDES if name in demo]
+            numbers = writer.add_pairs(*frames) if len(frames) == 2 else writer.add(*frames)[:, None]
         rewards, dones = (np.asarray(demo[name]).reshape(-1) if name in demo else None for name in ("rewards", "dones"))
         # `dones` is 1 at each step of success, or at the last row however that went. Success pays 1.
         terminals = np.zeros(demo["actions"].shape[0], dtype=bool)
@@ -55,4 +73,5 @@ def _episodes(demos: dict[int, Any], keys: list[str], layout: Layout) -> Iterato
             actions=demo["actions"],
             rewards=rewards,
             terminals=terminals,
+            frames=numbers,
         )

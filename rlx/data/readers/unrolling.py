@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from rlx.core.errors import DataError
+from rlx.core.spaces import is_image
+from rlx.data.chunks import evenly_spaced
 from rlx.data.dataset import check_size
 from rlx.data.readers.arrays import leaves, map_tree
 
@@ -18,7 +20,7 @@ def unrolled(found: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
         return found, []
     (count, steps), extra = actions.shape[:2], parts[0].shape[:2] != actions.shape[:2]
     check_size(rows=count * steps)
-    readings = np.concatenate([np.asarray(part[:2000]).reshape(*part[:2000].shape[:2], -1) for part in parts], axis=2)
+    readings = np.concatenate([_some_readings(part) for part in parts], axis=2)
     by_step = parts[0].shape[0] > count or (not extra and _runs_along_first_axis(readings))
     count, steps = (steps, count) if by_step else (count, steps)
     lengths = np.asarray(found["lengths"][:]).reshape(-1) if "lengths" in found else np.full(count, steps)
@@ -39,6 +41,13 @@ def unrolled(found: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     ends = np.isin(np.arange(1, lengths.sum() + 1), np.cumsum(lengths))
     layout = "[step, environment, column]" if by_step else "[episode, step, column]"
     return {**arrays, "episode_ends": ends}, [f"The arrays were read as {layout}: {count:,} of up to {steps:,} steps."]
+
+
+def _some_readings(part: Any) -> np.ndarray:
+    """The first rows, with one axis for the columns. Of an image, a few pixels serve."""
+    rows = np.asarray(part[:2000])
+    flat = rows.reshape(*rows.shape[:2], -1)
+    return flat[:, :, evenly_spaced(flat.shape[2], 101)] if is_image(rows.shape[2:], rows.dtype) else flat
 
 
 def _has_two_row_axes(found: dict[str, Any], parts: list[Any]) -> bool:

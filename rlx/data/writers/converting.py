@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rlx.core.errors import DataError
-from rlx.core.spaces import Part, nest, unflatten
+from rlx.core.spaces import Part, nest, refuse_images, unflatten
 from rlx.data.chunks import spans
 from rlx.data.dataset import Dataset
 from rlx.data.readers.minari import EXTRAS
@@ -22,6 +22,7 @@ _OBJECT_BYTES = 260
 
 def convert(dataset: Dataset, out: str) -> dict[str, Any]:
     """Write a Minari dataset at the path or id `out`. The result's `notes` say what Minari could not express."""
+    refuse_images(dataset.spaces, "rlx convert", "Train on the source itself, or set data.images=none.")
     for part in dataset.spaces.layout:
         if any(key in ("", ".") or "/" in str(key) for key in part.path):
             raise DataError(f"Minari's HDF5 files cannot hold an observation key like {part.label!r}. Rename it.")

@@ -158,9 +158,9 @@ def test_dictionaries_in_flat_files_go_in_sorted_order():
     for dataset in (load("log.h5"), load(npz(**named, actions=column(0, 0.5)))):
         assert dataset.spaces.layout == (Part(("angle",), ()), Part(("speed",), (1,)))
         assert dataset.next_observations.tolist() == [[5, 2], [6, 3]]
-    assert flat_log({"obs": parts, "actions": [0, 1, 0]}, "arrays", ReadingSettings()).observations[:1].tolist() == [
-        [4, 1]
-    ]
+    assert flat_log({"obs": parts, "actions": [0, 1, 0]}, "arrays", ReadingSettings(), Path()).observations[
+        :1
+    ].tolist() == [[4, 1]]
 
 
 @pytest.mark.parametrize(
@@ -177,7 +177,7 @@ def test_dictionaries_in_flat_files_go_in_sorted_order():
     ],
 )
 def test_where_flat_episodes_end(marks, ends, terminals, warning):
-    log = flat_log({"states": np.zeros((5, 2)), "action": np.zeros(5), **marks}, "arrays", ReadingSettings())
+    log = flat_log({"states": np.zeros((5, 2)), "action": np.zeros(5), **marks}, "arrays", ReadingSettings(), Path())
     assert (np.flatnonzero(log.ends).tolist(), np.flatnonzero(log.terminals).tolist()) == (ends, terminals)
     assert [warning in text for text in log.warnings] == ([True] if warning else [])
 
@@ -187,7 +187,7 @@ def test_where_flat_episodes_end(marks, ends, terminals, warning):
     [
         ({"states": np.zeros(3)}, "ambiguous: both obs and states"),
         ({"terminated": np.zeros(3), "Terminals": np.zeros(3)}, "ambiguous: both terminated and Terminals"),
-        ({"obs": np.zeros((3, 8, 8, 3), np.uint8)}, "images.*Encode each image"),
+        ({"obs": np.zeros((3, 8, 8, 3))}, "images.*Save them as uint8"),
         ({"obs": np.array([{"a": 1}] * 3)}, "pickle.*observations/position"),
         ({"episode": np.array([None] * 3)}, "episode is stored as a pickle"),
         ({"obs": np.zeros((3, 5000))}, "5,000 columns wide"),
@@ -206,12 +206,6 @@ def test_size_is_checked_before_anything_is_read():
             file.create_dataset(name, shape=(10**10, 1), dtype="f4", chunks=True)
     with pytest.raises(DataError, match="10,000,000,000 rows"):
         load("huge.h5")
-
-
-def test_minari_images_are_refused(save_minari):
-    path = save_minari([episode(np.zeros((2, 32, 32, 3), np.uint8), 1)], spaces.Box(0, 255, (32, 32, 3), np.uint8))
-    with pytest.raises(DataError, match=r"images.*Encode each image"):
-        load(path)
 
 
 @pytest.mark.parametrize("name", ["log.pkl", "log.PICKLE", "log.pt", "log.pkl.gz"])

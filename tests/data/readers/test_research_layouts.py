@@ -60,7 +60,8 @@ def test_robomimic():
             file.update({f"data/demo_{number}/{name}": array for name, array in demo.items()})
         file["mask/train"] = [b"demo_0"]
     check(dataset := load("demos.hdf5"), 10, [109, 209])
-    assert (dataset.return_mean, dataset.info.warnings) == (2, ("The images camera are not used.",))
+    assert (dataset.return_mean, dataset.frames) == (2, None)
+    assert [text.partition(". ")[0] for text in dataset.info.warnings] == ["The images camera are not used"]
 
 
 @pytest.mark.parametrize(

@@ -103,6 +103,7 @@ def read_sources(tables: Iterable[TableSource], settings: ReadingSettings, scrat
         final_states=plan.final_states if plan.final_states.any() else None,
         integer_actions=collector.integer_actions,
         names=collector.array_names,
+        order=order,
         locate=lambda row: marks.locate(int(row if order is None else order[row])),
         warnings=[*dict.fromkeys(collector.warnings), *collector.quality_notes(), *plan.warnings],
     )
