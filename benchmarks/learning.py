@@ -22,8 +22,13 @@ COMMON = {
     "tracking.enabled": False,
 }
 CONTINUOUS = ("bc", "td3_bc", "iql", "sql", "eql", "por", "awac", "rebrac", "doge", "edac", "cql", "cal_ql")
+SMALL_DT = {"hp.hidden_sizes": [32], "hp.blocks": 2, "hp.context": 5}
+SMALL_COMBO = {"hp.action_samples": 2, "hp.rollout_size": 10_000, "env.learned.train_steps": 5000}
+SMALL_COMBO |= {"env.learned.prob": {"hidden_sizes": [64, 64, 64], "models": 5}, "env.learned.elites": 3}
 CASES = {
-    **{name: (name, "Pendulum-v1", {}) for name in CONTINUOUS},
+    **{name: (name, "Pendulum-v1", {}) for name in (*CONTINUOUS, "td3_awr", "flow_bc", "fql")},
+    "combo": ("combo", "Pendulum-v1", SMALL_COMBO),
+    "dt": ("dt", "Pendulum-v1", SMALL_DT),
     "bc-likelihood": ("bc", "Pendulum-v1", {"hp.loss": "likelihood"}),
     **{f"{name}-discrete": (name, "CartPole-v1", {}) for name in ("bc", "cql", "bcq")},
 }

@@ -80,7 +80,7 @@ class Returns(NamedTuple):
     def of(cls, data: Transitions) -> "Returns":
         dataset = data.dataset
         rows = data.row_numbers(evenly_spaced(len(data), _SAMPLE))
-        firsts = np.unique(dataset.episode_bounds(data.row_numbers(np.arange(len(data))))[0])
+        firsts = data.start_rows(len(dataset)) if data.rows is None else np.unique(dataset.episode_bounds(data.rows)[0])
         (returns, times), (totals, starts) = (
             (found.returns_to_go[0].double(), found.times[0].double())
             for found in (data.at(each[None], ("returns_to_go", "times")) for each in (rows, firsts))
@@ -174,10 +174,7 @@ class DT(Algorithm):
 
     def between_updates(self, step: int) -> None:
         if step == 0:
-            found = Returns.of(self._setup.data().transitions)
-            if not (self.returns == 1).all():  # trained on from another run, whose weights expect its own scale
-                found = Returns(*self.returns[0].double())._replace(best=found.best, low=found.low, high=found.high)
-            self.returns.copy_(torch.stack(found))
+            self.returns.copy_(torch.stack(Returns.of(self._setup.data().transitions)))
 
     def _predict(self, returns: Tensor, times: Tensor, observations: Tensor, actions: Tensor) -> Tensor:
         """Each step's action. All are [member, ..., step, batch], as a batch's windows are."""

@@ -75,6 +75,12 @@ def _policy(arguments: argparse.Namespace) -> tuple[RunFolder, TrainedPolicy]:
     return run, load_policy(run, seed, arguments.step, Text(arguments.imports or "[]"))
 
 
+def _noise_line(format: str, size: int) -> str:
+    if format == "mlflow":
+        return "The policy draws its actions, so the same request may get other answers."
+    return f"Last input: noise, as float64 [row, {size}]. Draw it from the standard normal, anew at each step."
+
+
 def export(arguments: argparse.Namespace) -> Outcome:
     run, policy = _policy(arguments)
     result = exporting.export(run, policy, arguments.format, arguments.out, arguments.step)
@@ -87,6 +93,7 @@ def export(arguments: argparse.Namespace) -> Outcome:
         f"Exported {result['algorithm']}, seed {result['seed']}, to {result['path']}",
         f"Input, as float64 [row, {steps}column]: {', '.join(result['observation_names'])}",
         *(["Second input: the previous actions, likewise"] if result["previous_actions"] else []),
+        *([_noise_line(arguments.format, result["noise_size"])] if result["noise_size"] else []),
         f"Output: {', '.join(result['action_names'])}{flags}",
         f"On {PROBES} probe rows it agrees with policy.act{closeness}.",
     ]

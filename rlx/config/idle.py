@@ -15,6 +15,8 @@ _WITHOUT_VALUES = ("train.discount", "train.n_step", "train.update_rate", "data.
 _UNREAD = {
     "bc": _WITHOUT_VALUES,
     "dmil": _WITHOUT_VALUES,
+    "dt": _WITHOUT_VALUES,
+    "flow_bc": _WITHOUT_VALUES,
     "mopp": ("train.discount", "train.n_step", "train.update_rate", "train.batch_size", "train.weight_decays"),
     "svg": ("train.n_step", "train.update_rate", "data.reward_scaling"),
     "ppo": ("train.update_rate",),
@@ -24,7 +26,7 @@ _CENTRAL = (
     "model.model_name", "hp.", "train.seeds", "train.total_train_steps", "train.batch_size", "train.discount",
     "train.update_rate", "data.history",
 )  # fmt: skip
-_WITH_MODEL_BUFFER = ("dmil", "mobile", "mopo", "svg")
+_WITH_MODEL_BUFFER = ("combo", "dmil", "mobile", "mopo", "svg")
 
 
 def idle_keys(config: Config) -> list[str]:

@@ -20,7 +20,7 @@ from rlx.d2c.learned_env import LeaEnv
 from rlx.d2c.runs import data_of, required_run, writing
 from rlx.d2c.script_config import ScriptConfig
 from rlx.d2c.settings import engine_config, require_one_plain_agent
-from rlx.evaluation.policies import TrainedPolicy
+from rlx.evaluation.policies import StackPolicy, TrainedPolicy
 from rlx.jobs.offline import OfflineJob
 from rlx.runs.run_folder import RunFolder
 from rlx.runs.stored_code import stored_config
@@ -128,9 +128,13 @@ class ScriptPolicy:
         actions = actions if np.ndim(observations) == 2 else actions[0]
         return torch.from_numpy(actions).to(observations.device) if isinstance(observations, Tensor) else actions
 
+    @property
+    def stack(self) -> StackPolicy:
+        return self._agent.engine.policy
+
     def reset(self) -> None:
         """Before each episode, for a planner, which remembers its last plan."""
-        self._agent.engine.policy.reset()
+        self.stack.reset()
 
 
 def make_agent(

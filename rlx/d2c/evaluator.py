@@ -112,6 +112,9 @@ class BenchmarkEvaluator:
             return np.asarray(policy(states[0, 0]) if np.isfinite(states).all() else np.nan)[None, None]
 
         scorer = Scorer(lambda: _AsGymnasium(self._env), wave=1)
+        if isinstance(policy, ScriptPolicy):
+            with (stack := policy.stack).seeded(settings.seed):
+                return scorer.run(act, [True], settings, reset=stack.reset, pay=stack.pay)[0]
         return scorer.run(act, [True], settings, reset=getattr(policy, "reset", lambda: None))[0]
 
     def save_eval_results(self) -> None:

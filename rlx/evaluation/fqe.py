@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 import torch
 
+from rlx.algorithms.base import Algorithm
 from rlx.core.cpu import updating
+from rlx.core.errors import ConfigError
 from rlx.core.members import Members
 from rlx.data.batches.sampling import BatchSource, Sampler
 from rlx.data.batches.transitions import Transitions
@@ -17,6 +19,8 @@ from rlx.nets import fitted_q
 
 _MAX_STARTS = 10_000
 _SAMPLE = 20_000
+_START_DRAWS = 16
+"""The fewest first actions that are averaged at each start, if the policy draws them."""
 
 
 def interval(settings: FQESettings, discount: float) -> int:
@@ -28,15 +32,28 @@ def unreached(settings: FQESettings, discount: float) -> float:
     return (1 - settings.update_rate * (1 - discount)) ** (settings.train_steps // interval(settings, discount))
 
 
+def check_policy(algorithm: type[Algorithm]) -> None:
+    name = algorithm.name
+    if algorithm.plans:
+        raise ConfigError(f"fqe asks a policy for millions of actions, too many for the planner {name}. Use mb_ope.")
+    if algorithm.has_memory():
+        raise ConfigError(
+            f"fqe values a policy that acts on its observation alone, and {name} remembers earlier steps. Use mb_ope."
+        )
+
+
 def fitted_q_evaluation(
     policy: StackPolicy, data: Transitions, settings: FQESettings, discounts: Sequence[float], seed: int
 ) -> list[Valuation]:
     """Costs are valued as rewards are, by a second fit."""
-    values, dataset = _fit(policy, data, settings, discounts, seed), data.dataset
+    check_policy(type(policy.algorithm))
+    with policy.seeded(seed):
+        values, dataset = _fit(policy, data, settings, discounts, seed), data.dataset
     if data.units.cost_rate is None:
         return values
     costly = Transitions(dataclasses.replace(dataset, rewards=dataset.costs), data.units, policy.device)
-    costs = _fit(policy, costly, settings, discounts, seed)
+    with policy.seeded(seed):
+        costs = _fit(policy, costly, settings, discounts, seed)
     return [value._replace(cost=cost.value) for value, cost in zip(values, costs, strict=True)]
 
 
@@ -51,7 +68,7 @@ def _fit(
     )
 
     def act(observations: torch.Tensor) -> torch.Tensor:
-        return frames.as_deployed(observations, policy.algorithm.act(observations))
+        return frames.as_deployed(observations, policy.choose(observations))
 
     q = fitted_q.ScaledQ(members, units.input_size, units.spaces.action_size, settings.hidden_sizes, settings.critics)
     for discount in set(discounts):
@@ -72,4 +89,5 @@ def _fit(
 
     starts = data.at(data.start_rows(_MAX_STARTS)[None], ["observations"]).observations.repeat(len(members), 1, 1)
     with torch.no_grad():
-        return valuations(q.possible(q(starts, act(starts))))
+        draws = max(_START_DRAWS, _MAX_STARTS // starts.shape[2] // 10) if policy.algorithm.acting_noise else 1
+        return valuations(torch.stack([q.possible(q(starts, act(starts))) for _ in range(draws)]).mean(dim=0))

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlx.algorithms.base import Algorithm
-from rlx.data.familiarity import Familiarity
+from rlx.algorithms.base import Algorithm, Cues
+from rlx.data.familiarity import Familiarity, tones
 from rlx.data.units import Scaler, Units
 from rlx.nets.choices import Stages
 
@@ -30,7 +30,7 @@ class Scaling:
 
     def __init__(self, units: Units) -> None:
         self._center, spread = _doubles(units.observations.center), _doubles(units.observations.spread)
-        self._gain = torch.where(spread > 0, 1 / spread, 0)
+        self._gain, self._has_images = torch.where(spread > 0, 1 / spread, 0), bool(units.spaces.images)
         self._choices = _doubles(units.spaces.action_values) if units.spaces.action_values else None
         self._low, self._high = _doubles(units.action_low), _doubles(units.action_high)
         self._middle, self._reach = (self._high + self._low) / 2, (self._high - self._low) / 2
@@ -46,11 +46,14 @@ class Scaling:
         return ((observations - self._center) * self._gain).float()
 
     def frames(self, observations: Tensor, previous: Tensor | None) -> Tensor:
-        """The inputs, after the actions that were applied before them if the networks see those."""
-        if previous is None:
-            return self.inputs(observations)
-        scaled = ((previous - self._middle) * self._action_gain).float().clamp(-1, 1)
-        return torch.cat([scaled, self.inputs(observations)], dim=-1)
+        """Any pixels, then the actions that were applied before if the networks see those, and then the inputs."""
+        columns = len(self._center)
+        parts = [observations[..., columns:].float() / 255] if self._has_images else []
+        if previous is not None:
+            parts.append(((previous - self._middle) * self._action_gain).float().clamp(-1, 1))
+        if columns:
+            parts.append(self.inputs(observations[..., :columns] if self._has_images else observations))
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=-1)
 
     def actions(self, outputs: Tensor, previous: Tensor | None = None) -> Tensor:
         """[..., action] to float64 within the bounds and the rate limits. Discrete actions lose their last axis."""
@@ -70,7 +73,7 @@ class Guard:
 
     def __init__(self, units: Units, logged: Scaler | None) -> None:
         """`logged` is each column's mean and deviation in the log, or None if there was no log."""
-        self._logged = logged
+        self._logged, self.images = logged, units.spaces.images
         self.low, self.high = map(_doubles, _limits(units.observations, logged))
         self.previous_low, self.previous_high = map(_doubles, previous_limits(units))
         layout = units.spaces.layout
@@ -81,7 +84,10 @@ class Guard:
         )
 
     def accepts(self, observations: Tensor) -> Tensor:
-        """[..., column] to a bool for each reading."""
+        """[..., column] to a bool for each reading. Pixels are not judged: uint8 has no value that is not one."""
+        if self.images and not len(self.low):
+            return observations[..., :1] >= 0
+        observations = observations[..., : len(self.low)] if self.images else observations
         return self._and_one_hot(observations, (observations >= self.low) & (observations <= self.high))
 
     def accepts_previous(self, actions: Tensor) -> Tensor:
@@ -146,7 +152,7 @@ class Novelty:
 
     def __init__(self, familiar: Familiarity | None, guard: Guard) -> None:
         """With no log, only what the guard refuses is unfamiliar."""
-        self._guard = guard
+        self._guard, self._knows_images = guard, bool(familiar and guard.images)
         self._low, self._high = (
             (_doubles(familiar.low), _doubles(familiar.high)) if familiar else (guard.low, guard.high)
         )
@@ -156,8 +162,13 @@ class Novelty:
 
     def unfamiliar(self, observations: Tensor) -> Tensor:
         """[row, column] to a bool for each row."""
-        inside = self._guard.accepts(observations) & (observations >= self._low) & (observations <= self._high)
-        familiar = inside.all(dim=1)
+        familiar, columns = self._guard.accepts(observations).all(dim=1), len(self._guard.low)
+        if self._knows_images:
+            readings = [observations[:, :columns]] if columns else []
+            observations = torch.cat([*readings, *tones(self._guard.images, observations[:, columns:])], dim=1)
+        elif self._guard.images:
+            return ~familiar
+        familiar = familiar & ((observations >= self._low) & (observations <= self._high)).all(dim=1)
         if self._ellipsoids:
             axes, centers, weights = self._ellipsoids
             points = (observations - (self._low + self._high) / 2) @ axes
@@ -172,9 +183,13 @@ class GuardedPolicy(torch.nn.Module):
 
     def __init__(self, algorithm: Algorithm, scaling: Scaling, guard: Guard, novelty: Novelty) -> None:
         super().__init__()
-        self._act, self._scaling, self._guard, self._novelty = algorithm.act, scaling, guard, novelty
+        self._act, self._scaling, self._guard, self._novelty = algorithm.act_on, scaling, guard, novelty
 
-    def forward(self, observations: Tensor, previous: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, observations: Tensor, previous: Tensor | None = None, noise: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """`noise` is [row, number], for a policy that draws its actions."""
+
         def latest(steps: Tensor) -> Tensor:
             return steps if steps.ndim == 2 else steps[:, -1]
 
@@ -182,7 +197,26 @@ class GuardedPolicy(torch.nn.Module):
         usable = self._guard.accepts(observations).flatten(1).all(dim=1)
         if previous is not None:
             usable = usable & self._guard.accepts_previous(previous).flatten(1).all(dim=1)
-        outputs = self._act(self._scaling.frames(observations, previous).flatten(1).T[None].contiguous())[0].T
+        inputs = self._scaling.frames(observations, previous).flatten(1).T[None].contiguous()
+        if noise is not None:
+            usable = usable & (noise.abs() <= ABSURD).all(dim=1)
+        outputs = self._act(inputs, Cues(inputs[:, :0] if noise is None else noise.float().T[None]))[0].T
         actions = self._scaling.actions(outputs, None if previous is None else latest(previous))
         unfamiliar = self._novelty.unfamiliar(latest(observations)) | ~usable
         return actions.where(usable if actions.ndim == 1 else usable[:, None], torch.nan), unfamiliar
+
+
+class WithModelInputs(torch.nn.Module):
+    """A `GuardedPolicy` that takes those it needs of: the columns, previous actions, each image in uint8, and noise."""
+
+    def __init__(self, policy: GuardedPolicy, units: Units, *, noisy: bool) -> None:
+        super().__init__()
+        self._policy, self._units, self._noisy = policy, units, noisy
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        inputs, noise = (inputs[:-1], inputs[-1]) if self._noisy else (inputs, None)
+        units, first = self._units, len(inputs) - len(self._units.spaces.images)
+        columns = inputs[:1] if units.spaces.observation_size else ()
+        pixels = [image.flatten(1 if units.history == 1 else 2).double() for image in inputs[first:]]
+        observations = torch.cat([*columns, *pixels], dim=-1) if pixels else inputs[0]
+        return self._policy(observations, inputs[first - 1] if units.previous_actions else None, noise)

@@ -35,32 +35,34 @@ def model_based_estimate(
     rows = data.start_rows(settings.rollouts)
     repeats = settings.rollouts // len(rows)
     starts = data.at(np.tile(rows, ensemble.elites * repeats)[None], ["observations"]).observations
-    observations, past = starts.repeat(members, 1, 1), None
+    observations, past, applied = starts.repeat(members, 1, 1), None, None
     horizons = [settings.episode_steps or natural_horizon(data.dataset, discount) for discount in discounts]
     gamma, ends = (starts.new_tensor(values)[:, None] for values in (discounts, horizons))
     returns, weights = torch.zeros_like(observations[:, 0]), torch.ones_like(observations[:, 0])
     alive, costs = weights, returns.new_zeros(3, members)  # discounted, undiscounted, and the steps
 
-    policy.reset()
-    for depth in range(max(horizons)):
-        actions = policy.algorithm.act(observations)
-        prediction = ensemble.predict(
-            *(part.unflatten(2, (ensemble.elites, -1)).transpose(1, 2) for part in (observations, actions))
-        )
-        mean, std = (part.transpose(1, 2).flatten(2) for part in prediction[:2])
-        outcome = ensemble.sample(mean, std, common.normal("mb_ope", depth, mean.shape[1:]))
-        step = world.settle(
-            observations, actions, actions if past is None else past, outcome, prediction.continues.flatten(1)
-        )
-        returns += weights * step.rewards
-        if step.costs is not None:
-            costs += torch.stack([weights * step.costs, alive * step.costs, alive]).mean(dim=2)
-            alive = alive * step.continues * (depth + 1 < ends)
-        weights = weights * gamma * step.continues * (depth + 1 < ends)
-        observations, past = step.observations, actions
-        if not (weights > 1e-6).any():
-            break
-    policy.reset()
+    with policy.seeded(seed):
+        for depth in range(max(horizons)):
+            actions = policy.choose(observations, applied)
+            prediction = ensemble.predict(
+                *(part.unflatten(2, (ensemble.elites, -1)).transpose(1, 2) for part in (observations, actions))
+            )
+            mean, std = (part.transpose(1, 2).flatten(2) for part in prediction[:2])
+            outcome = ensemble.sample(mean, std, common.normal("mb_ope", depth, mean.shape[1:]))
+            step = world.settle(
+                observations, actions, actions if past is None else past, outcome, prediction.continues.flatten(1)
+            )
+            if policy.algorithm.has_memory():
+                applied = ensemble.frames.as_deployed(observations, actions)
+                policy.pay(step.rewards.cpu().numpy())
+            returns += weights * step.rewards
+            if step.costs is not None:
+                costs += torch.stack([weights * step.costs, alive * step.costs, alive]).mean(dim=2)
+                alive = alive * step.continues * (depth + 1 < ends)
+            weights = weights * gamma * step.continues * (depth + 1 < ends)
+            observations, past = step.observations, actions
+            if not (weights > 1e-6).any():
+                break
     values = valuations(returns.view(members, ensemble.elites, repeats, -1).mean(dim=2))
     if world.units.cost_rate is None:
         return values

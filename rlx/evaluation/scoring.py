@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rlx.core.spaces import flatten, layout_of
+from rlx.core.spaces import Layout, columns_and_images, flatten, size_of
 from rlx.core.streams import stream
 from rlx.envs.actions import env_action
 from rlx.envs.making import normalized_score
@@ -50,7 +50,7 @@ class Scorer:
     """Every member meets the same start states, so that differences between members are their policies' own."""
 
     def __init__(self, make_env: Callable[[], Any], *, wave: int = WAVE) -> None:
-        """Each environment must give its observations as vectors. The environments are kept until `close`."""
+        """Each environment must give its observations as one array. The environments are kept until `close`."""
         self._make_env, self._wave_size = make_env, wave
         self._envs: list[Any] = []
 
@@ -65,18 +65,20 @@ class Scorer:
         settings: EvalSettings,
         *,
         reset: Callable[[], object] = lambda: None,
+        pay: Callable[[np.ndarray], object] = lambda rewards: None,
         task_of: Callable[[int], dict[str, float]] | None = None,
     ) -> list[Episodes]:
         """Each member's episodes. A member that is not `live` is skipped, and gets NaN.
 
         `act` maps observations [member, row, column] to actions [member, row, ...], and `reset` is called before its
-        rows begin new episodes. `task_of` gives the task for an episode's number.
+        rows begin new episodes. `pay` is given each step's rewards, [member, row]. `task_of` gives the task for an
+        episode's number.
         """
         seeds = list(enumerate(stream(settings.seed, "evaluation").integers(2**31, size=settings.n_eval_episodes)))
         waves = []
         for first in range(0, len(seeds), self._wave_size):
             reset()
-            waves.append(self._wave(act, live, seeds[first : first + self._wave_size], task_of))
+            waves.append(self._wave(act, pay, live, seeds[first : first + self._wave_size], task_of))
         joined = (np.concatenate(parts, axis=1) for parts in zip(*waves, strict=True))
         return [
             Episodes(returns, lengths, costs if np.isfinite(costs).all() else None)
@@ -86,6 +88,7 @@ class Scorer:
     def _wave(
         self,
         act: Callable[[np.ndarray], np.ndarray],
+        pay: Callable[[np.ndarray], object],
         live: Sequence[bool],
         seeds: list[tuple[int, Any]],
         task_of: Callable[[int], dict[str, float]] | None,
@@ -108,7 +111,7 @@ class Scorer:
             observations[slot], returns[slot], costs[slot] = env.reset(seed=int(seed))[0], 0, 0
         while running:
             actions = act(observations.copy())
-            finite = np.isfinite(actions).reshape(*shape, -1).all(axis=2)
+            finite, rewards = np.isfinite(actions).reshape(*shape, -1).all(axis=2), np.zeros(shape)
             for slot, env in list(running.items()):
                 if not finite[slot]:
                     returns[slot] = costs[slot] = np.nan
@@ -117,22 +120,29 @@ class Scorer:
                 observations[slot], reward, terminated, truncated, info = env.step(actions[slot])
                 costs[slot] += info.get(COST, np.nan)
                 returns[slot] += reward
+                rewards[slot] = reward
                 lengths[slot] += 1
                 if terminated or truncated:
                     del running[slot]
+            pay(rewards)
         return returns, lengths, costs
 
 
-def policy_scorer(make_env: Callable[[], Any], wrap: Callable[[Any], Any] = lambda env: env) -> Scorer:
-    """A scorer for a `StackPolicy`, which takes flat float64 observations and gives actions of any precision."""
+def policy_scorer(
+    make_env: Callable[[], Any], wrap: Callable[[Any], Any] = lambda env: env, images: Layout = ()
+) -> Scorer:
+    """A scorer for a `StackPolicy`, which takes flat float64 observations and gives actions of any precision.
+
+    Of the environment's images, the policy sees only `images`.
+    """
 
     def make() -> Any:
         from gymnasium import spaces, wrappers
 
         env = make_env()
-        layout, act = layout_of(env.observation_space), functools.partial(env_action, env.action_space)
-        flat = spaces.Box(-np.inf, np.inf, (sum(part.size for part in layout),), np.float64)
-        env = wrappers.TransformObservation(env, functools.partial(flatten, layout), flat)
+        layout, act = columns_and_images(env.observation_space)[0], functools.partial(env_action, env.action_space)
+        flat = spaces.Box(-np.inf, np.inf, (size_of(layout + images),), np.float64)
+        env = wrappers.TransformObservation(env, functools.partial(flatten, layout, images=images), flat)
         return wrap(wrappers.TransformAction(env, act, None))
 
     return Scorer(make)

@@ -1,14 +1,18 @@
 """How far each member's actions stray from the data's."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from rlx.data.batches.transitions import Transitions
 from rlx.data.chunks import evenly_spaced
+from rlx.evaluation.following import actions_at, opening_rows
 from rlx.evaluation.policies import StackPolicy
 from rlx.nets.inputs import Standardiser
 
 _ASKED, _KNOWN, _NEIGHBOURS = 256, 20_000, 20
+_FOLLOWED = 64
+"""The first steps of an episode, along which a policy with memory is asked."""
 _NEAR = 0.05
 """An action within this share of the range of a logged one is never counted as strange."""
 
@@ -19,11 +23,18 @@ def support_metrics(policy: StackPolicy, members: int, data: Transitions) -> dic
 
     `action_gap` is the mean distance from the action logged there. `unsupported` is the share of states at which
     the action lies farther from all those logged in the 20 nearest states than 95% of the data's own do.
-    Between discrete actions, the distance is 1 if they differ.
+    Between discrete actions, the distance is 1 if they differ. Pixels do not say which states are near, so with
+    images there are no such measures.
     """
-    known, units = data.sample(_KNOWN, ("observations", "actions")), policy.units
-    count = known.actions.shape[2]
-    asked = torch.from_numpy(evenly_spaced(count, _ASKED)).to(policy.device)
+    if policy.units.spaces.images:
+        return {}
+    rows = data.row_numbers(evenly_spaced(len(data), _KNOWN))
+    asked_rows = rows[evenly_spaced(len(rows), _ASKED)]
+    if policy.algorithm.has_memory():
+        asked_rows = opening_rows(data.dataset, rows, steps=_FOLLOWED, count=2 * _ASKED)
+        rows = np.union1d(rows, asked_rows)
+    known, units, count = data.at(rows[None], ("observations", "actions")), policy.units, len(rows)
+    asked = torch.from_numpy(np.searchsorted(rows, asked_rows)).to(policy.device)
     standardise = Standardiser(units.input_size, policy.device)
     standardise.fit(known.observations)
     states = standardise(known.observations)[0].T
@@ -38,9 +49,7 @@ def support_metrics(policy: StackPolicy, members: int, data: Transitions) -> dic
             return (gaps[:, 0] != 0).float()
         return ((gaps.square() * varied[:, None, None]).sum(dim=1) / varied.sum().clamp(min=1)).sqrt() / 2
 
-    policy.reset()
-    chosen = distances(policy.algorithm.act(known.observations[:, :, asked].repeat(members, 1, 1)))
-    policy.reset()
+    chosen = distances(actions_at(policy, members, data, asked_rows))
     logged_gaps = distances(known.actions[:, :, asked])[..., min(count - 1, 1) :].amin(dim=2)
     limit = _NEAR if units.spaces.discrete else max(_NEAR, float(logged_gaps.quantile(0.95)))
     return {

@@ -35,6 +35,11 @@ def export(run: RunFolder, policy: TrainedPolicy, format: str, out: str, step: S
 
 
 def check_stateless(policy: TrainedPolicy, use: str) -> None:
+    if policy.algorithm.acts_on_rewards:
+        raise UserError(
+            f"{policy.algorithm.name} cannot be {use}, where each row stands alone. It remembers earlier steps and "
+            "their rewards. Use rlx.load_policy in Python."
+        )
     if policy.remembers:
         reason = (
             "is a planner: it searches its models afresh at each step, and remembers its last plan"
@@ -64,10 +69,12 @@ def model_facts(run: RunFolder, policy: TrainedPolicy) -> dict[str, Any]:
         "seed": policy.seed,
         "observation_names": list(spaces.observation_names),
         "observation_limits": [policy.guard.low.tolist(), policy.guard.high.tolist()],
+        **({"images": {name: list(part.shape) for name, part in spaces.image_inputs.items()}} if spaces.images else {}),
         "history": units.history,
         "action_names": list(spaces.action_names),
         "action_bounds": None if spaces.discrete else [list(units.action_low), list(units.action_high)],
         "previous_actions": units.previous_actions,
+        "noise_size": policy.algorithm.acting_noise,
         "max_move": units.max_move and list(units.max_move),
         "action_values": list(spaces.action_values) if spaces.action_values else None,
         "action_levels": [list(levels) or None for levels in spaces.action_levels] or None,

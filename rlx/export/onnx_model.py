@@ -11,8 +11,9 @@ import torch
 
 from rlx.core.errors import UserError
 from rlx.data.units import Units
-from rlx.evaluation.in_units import GuardedPolicy
+from rlx.evaluation.in_units import GuardedPolicy, WithModelInputs
 from rlx.evaluation.policies import TrainedPolicy
+from rlx.tracking.signature import model_inputs
 
 OPSET = 18
 
@@ -22,24 +23,26 @@ def row_shape(units: Units, size: int) -> tuple[int, ...]:
     return (size,) if units.history == 1 else (units.history, size)
 
 
-def input_sizes(units: Units) -> dict[str, int]:
-    """The columns of each of the model's inputs."""
-    previous = {"previous_actions": units.spaces.action_size} if units.previous_actions else {}
-    return {"observations": units.spaces.observation_size, **previous}
+def as_module(policy: TrainedPolicy) -> torch.nn.Module:
+    """The policy as a graph that takes the model's inputs in their order."""
+    module = GuardedPolicy(policy.algorithm, policy.scaling, policy.guard, policy.novelty)
+    return WithModelInputs(module, policy.units, noisy=bool(policy.algorithm.acting_noise)).eval()
 
 
 def trace(policy: TrainedPolicy, facts: Mapping[str, Any]) -> bytes:
     """The model's file, with `facts` as JSON under the metadata key `rlx`."""
-    algorithm, sizes, rows = policy.algorithm, input_sizes(policy.units), torch.export.Dim("rows")
-    examples = tuple(torch.zeros(5, *row_shape(policy.units, size), dtype=torch.float64) for size in sizes.values())
+    algorithm, sizes, rows = policy.algorithm, model_inputs(policy.units), torch.export.Dim("rows")
+    if algorithm.acting_noise:
+        sizes["noise"] = ("float64", (algorithm.acting_noise,))
+    examples = tuple(torch.zeros(5, *shape, dtype=getattr(torch, dtype)) for dtype, shape in sizes.values())
     try:
         with _quietly(), torch.no_grad():
             program = torch.onnx.export(
-                GuardedPolicy(algorithm, policy.scaling, policy.guard, policy.novelty).eval(),
+                as_module(policy),
                 examples,
                 input_names=list(sizes),
                 output_names=["actions", "unfamiliar"],
-                dynamic_shapes=tuple({0: rows} for _ in sizes),
+                dynamic_shapes=(tuple({0: rows} for _ in sizes),),
                 opset_version=OPSET,
                 dynamo=True,
                 optimize=False,  # it drops additions of constants that are nearly 0; runtimes optimise as they load

@@ -11,6 +11,7 @@ import numpy as np
 
 from rlx.config.loading import build_config
 from rlx.core.errors import ConfigError, DataError
+from rlx.core.spaces import refuse_images
 from rlx.core.wording import counted
 from rlx.data.chunks import Spool
 from rlx.data.readers.table.observations import Observed, read_observations, read_rows
@@ -117,6 +118,12 @@ def predict(
     policy: TrainedPolicy, trained_with: ReadingSettings, table: str, overrides: Mapping[str, Any], scratch: Path
 ) -> TableActions:
     """The result can be read for as long as `scratch` exists."""
+    refuse_images(policy.spaces, "rlx predict", "A table holds none, so use rlx.load_policy, or export the policy.")
+    if policy.algorithm.acts_on_rewards:
+        raise ConfigError(
+            f"{policy.algorithm.name} acts on the reward that each of its actions earns, and a table has only those of "
+            "other actions. Use rlx.load_policy, and policy.act(observations, reward=reward)."
+        )
     in_order = policy.remembers or policy.units.history > 1 or policy.units.previous_actions
     given = _given(overrides)
     try:

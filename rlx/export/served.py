@@ -124,10 +124,11 @@ class ServedPolicy(PythonModel):
         """`run` takes the ONNX model's inputs, and gives its outputs."""
         self.run, self.names, self.limits = run, facts["observation_names"], facts["observation_limits"]
         self.steps = (facts["history"],) if facts["history"] > 1 else ()
-        self.columns = {"observations": self.names}
+        self.columns, self.images = {"observations": self.names} if self.names else {}, facts.get("images", {})
         if facts["previous_actions"]:
             self.columns["previous_actions"] = [f"previous_{name}" for name in facts["action_names"]]
         self.whole = facts["action_values"] is not None and all(value % 1 == 0 for value in facts["action_values"])
+        self.noise_size, self.generator = facts.get("noise_size", 0), np.random.default_rng()
         _check_before("parse_csv_input", _check_csv)
         _check_before("_decode_json_input", _check_json)
         _leave_input_to_policies()
@@ -135,25 +136,61 @@ class ServedPolicy(PythonModel):
     # No type hints, because MLflow would take them for the model's schema.
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
         given = {name: self._input(model_input, name) for name in self.columns}
-        single = given["observations"].ndim == 1
+        given |= {name: self._image(model_input, name) for name in self.images}
+        name, first = next(iter(given.items()))
+        single = first.ndim == (1 if name in self.columns else len(self.images[name]))
         inputs = {name: values[None] if single else values for name, values in given.items()}
         if len({len(values) for values in inputs.values()}) > 1:
-            raise _refusal("observations and previous_actions must have the same number of rows.")
+            raise _refusal(f"{' and '.join(inputs)} must have the same number of rows.")
+        if self.noise_size:
+            inputs["noise"] = self._noise(model_input, len(inputs[name]))
         actions, unfamiliar = self.run(inputs)
         if np.isnan(actions).any():
             row = np.argwhere(np.isnan(actions))[0, 0]
-            raise _refusal(self._fault(row, inputs["observations"][row]))
+            raise _refusal(self._fault(row, inputs["observations"][row] if self.names else np.zeros(0)))
         actions = actions.astype(np.int64) if self.whole else actions
         actions, unfamiliar = (actions[0], unfamiliar[0]) if single else (actions, unfamiliar)
         if params and params.get("unfamiliar"):
             return {"actions": actions.tolist(), "unfamiliar": unfamiliar.tolist()}
         return actions
 
+    def _image(self, request: Any, name: str) -> np.ndarray:
+        """The images of one input. If that is the only one, they need no name."""
+        shape, wanted = (*self.steps, *self.images[name]), [*self.columns, *self.images]
+        if isinstance(request, dict) and name in request:
+            request = request[name]
+        elif len(wanted) > 1 or isinstance(request, dict):
+            raise _refusal(f'The request has no {name}. Send {{"inputs": {{...}}}} with {", ".join(wanted)}.')
+        try:
+            given = np.asarray(request)
+        except ValueError as error:
+            raise _refusal(f"The images of {name} differ in size.") from error
+        if given.dtype.kind not in "iu" or ((given < 0) | (given > 255)).any():
+            raise _refusal(f"{name} must hold whole numbers from 0 to 255, as the images were logged.")
+        if given.shape[1:] != shape and (given.shape != shape or self.steps):
+            raise _refusal(f"{name} has shape {given.shape}, but each row must have shape {shape}.")
+        return given.astype(np.uint8)
+
+    def _noise(self, request: Any, rows: int) -> np.ndarray:
+        """The request's own, if it has that beside its other inputs. Otherwise it is new at each call."""
+        shape = (rows, self.noise_size)
+        if not (isinstance(request, dict) and "noise" in request) or "noise" in map(str.casefold, self.names):
+            return self.generator.standard_normal(shape)
+        try:
+            noise = np.atleast_2d(np.asarray(request["noise"], dtype=np.float64))
+        except (TypeError, ValueError, OverflowError):
+            noise = np.zeros(0)
+        if noise.shape != shape or not (np.abs(noise) <= 1000).all():
+            raise _refusal(f"noise must be standard normal numbers of shape {shape}. Leave it out to have them drawn.")
+        return noise
+
     def _input(self, request: Any, name: str) -> np.ndarray:
         """One of the ONNX model's inputs: under its own name, or from its columns."""
         columns, shape = self.columns[name], (*self.steps, len(self.columns[name]))
         if isinstance(request, dict) and name in request and name not in columns:
             request = request[name]
+        elif self.images and not isinstance(request, dict):
+            raise _refusal(f'Send {{"inputs": {{...}}}} with {", ".join([*self.columns, *self.images])}.')
         elif name == "previous_actions" and not _has_names(request):
             raise _refusal(
                 'This policy needs the previous actions. Send {"inputs": {"observations": [[...]], '

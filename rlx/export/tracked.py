@@ -7,8 +7,8 @@ import torch
 
 from rlx.core.imports import code_scope
 from rlx.core.storage import LocalFolder
-from rlx.evaluation.in_units import GuardedPolicy
 from rlx.export.exporting import check_stateless, model_facts
+from rlx.export.onnx_model import as_module
 from rlx.export.served import ServedPolicy
 from rlx.runs.run_folder import RunFolder
 from rlx.saved.policies import load_policy
@@ -21,7 +21,7 @@ class TrackedPolicy:
         with code_scope():
             policy = load_policy(run, None)
         check_stateless(policy, "served by MLflow")
-        self._module = GuardedPolicy(policy.algorithm, policy.scaling, policy.guard, policy.novelty).eval()
+        self._module = as_module(policy)
         self._served = ServedPolicy()
         self._served.serve(model_facts(run, policy), self._run)
 

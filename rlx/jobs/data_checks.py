@@ -19,6 +19,7 @@ from rlx.data.scaling import action_bounds, fit_units, with_costs
 from rlx.data.units import Scaler, Units
 from rlx.envs.fitting import check_action_scale, check_bounds, probe
 from rlx.envs.making import EnvPlan, reference_scores
+from rlx.jobs.image_checks import check_algorithm_takes_images, check_image_settings
 from rlx.jobs.origin import checked_origin, updates_before
 from rlx.runs.problem import Problem
 from rlx.training.estimating import check_estimates
@@ -29,11 +30,13 @@ _COST_KEYS = "Set data.limits, data.cost or data.cost_fn."
 
 def check_algorithm_fits(config: Config, dataset: Dataset) -> None:
     """Refuse an algorithm that needs something that the dataset lacks."""
+    check_algorithm_takes_images(config, dataset.spaces)
     name = config.model.model_name
     algorithm = registry.algorithm_class(name, discrete=dataset.spaces.discrete)
-    if "rewards" in algorithm.batch_fields and dataset.rewards is None:
+    needs_rewards = "rewards" in algorithm.batch_fields or algorithm.acts_on_rewards
+    if needs_rewards and dataset.rewards is None:
         raise ConfigError(f"{name} needs rewards, and the data has none. Set data.reward or data.reward_fn, or use bc.")
-    if "rewards" in algorithm.batch_fields and not algorithm.keeps_costs and (reason := idle_rewards(dataset)):
+    if needs_rewards and not algorithm.keeps_costs and (reason := idle_rewards(dataset)):
         raise ConfigError(f"{name} learns from rewards. {reason} Or use bc.")
     if dataset.spaces.mask and not algorithm.keeps_masks:
         raise ConfigError(
@@ -45,6 +48,7 @@ def check_algorithm_fits(config: Config, dataset: Dataset) -> None:
 
 
 def check_phases(config: Config, dataset: Dataset) -> None:
+    check_image_settings(config, dataset.spaces)
     phases = phases_of(config)
     if "q" in phases and dataset.rewards is None:
         raise ConfigError("The phase q needs rewards. Set data.reward or data.reward_fn.")

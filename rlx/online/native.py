@@ -11,6 +11,7 @@ from torch import Tensor
 from rlx.algorithms.base import Metrics
 from rlx.config.tree import Config
 from rlx.core.cpu import updating
+from rlx.core.errors import ConfigError
 from rlx.core.state import Stateful
 from rlx.core.streams import Noise
 from rlx.data.batches.buffer import load_into
@@ -33,6 +34,11 @@ class NativeStrategy(Strategy):
 
     def __init__(self, policy: StackPolicy, config: Config, data: TrainingData | None) -> None:
         """`data` is the dataset, if there is one."""
+        if policy.algorithm.takes_cues() or policy.algorithm.has_memory():
+            raise ConfigError(
+                f"{policy.algorithm.name} has an `act_on` or a `reset`, and online only a plain `act` is called. "
+                "Train it offline, or write it as a strategy."
+            )
         self.algorithm, self._units, self._device = policy.algorithm, policy.units, policy.device
         self._config, self._data = config, data
         self._metrics: list[Metrics] = []

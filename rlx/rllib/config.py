@@ -235,7 +235,7 @@ class RlxConfig(ConfigBase):
         refuse_silent_callbacks(self, online=job_class(engine) is OnlineJob)
         if (self.get_evaluation_config_object() or self).explore:
             raise ConfigError(
-                "rlx scores deterministic policies, so an evaluation cannot explore. "
+                "rlx scores policies as they are deployed, so an evaluation cannot explore. "
                 "Set evaluation_config={'explore': False}."
             )
         if self.uses_env_runners and (
@@ -244,6 +244,10 @@ class RlxConfig(ConfigBase):
             raise ConfigError(
                 "RLlib's EnvRunners score one policy that keeps no state. "
                 "With several seeds, data.history or previous actions, leave evaluation to rlx."
+            )
+        if self.uses_env_runners and registry.main_form(name := engine.model.model_name).has_memory():
+            raise ConfigError(
+                f"RLlib's EnvRunners never reset a policy, and {name} has memory. Leave evaluation to rlx."
             )
 
     @property

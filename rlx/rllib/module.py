@@ -16,7 +16,10 @@ from rlx.training.stack import build_stack
 
 
 class PolicyModule(TorchRLModule):
-    """Takes observations and gives deterministic `actions`, both in the data's own units."""
+    """Takes observations and gives `actions`, both in the data's own units.
+
+    A policy that acts on rewards finds those of its last actions in the batch's `rewards`.
+    """
 
     def setup(self) -> None:
         config = build_config(base=self.model_config["config"])
@@ -29,9 +32,9 @@ class PolicyModule(TorchRLModule):
         """The parameters share memory with the policy's networks, so they stay where they are: on the CPU."""
         return self
 
-    def reset(self) -> None:
-        """With `data.history`, call it before each episode."""
-        self._policy.reset()
+    def reset(self, seed: int | None = None) -> None:
+        """For a policy with a history or memory, call it before each episode. A `seed` sets any noise."""
+        self._policy.reset(seed)
 
     def copy_member(self, stack: StackPolicy, member: int) -> None:
         source = _acting_state(stack)
@@ -39,12 +42,12 @@ class PolicyModule(TorchRLModule):
             tensor.copy_(source[key] if key.startswith(PHASE) else source[key][member : member + 1])
 
     def _forward(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
-        actions = torch.from_numpy(self._policy.act(batch[Columns.OBS]))
+        actions = torch.from_numpy(self._policy.act(batch[Columns.OBS], reward=batch.get(Columns.REWARDS)))
         return {Columns.ACTIONS: actions.float() if actions.is_floating_point() else actions}
 
     def _forward_exploration(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
         raise ConfigError(
-            "rlx's policies are deterministic, so forward_exploration cannot explore. Use forward_inference."
+            "rlx's policies act as they are deployed, so forward_exploration cannot explore. Use forward_inference."
         )
 
 

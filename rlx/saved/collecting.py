@@ -14,7 +14,7 @@ from rich.progress import Progress
 from rlx.config.code import import_named
 from rlx.config.values import checked
 from rlx.core.errors import UserError
-from rlx.core.spaces import Policy, action_levels_of, action_values_of, layout_of
+from rlx.core.spaces import Policy, action_levels_of, action_values_of, columns_and_images, image_part
 from rlx.core.streams import stream
 from rlx.data.writers.minari import destination, write_minari
 from rlx.envs.actions import env_action, env_action_bounds
@@ -53,7 +53,8 @@ def collect(
     if run and trained_in and trained_in.id == plan.id:
         load_environment(run, plan)
     with contextlib.closing(plan.make()) as env:
-        layout_of(env.observation_space)  # these refuse what rlx could not read back
+        for path, found in columns_and_images(env.observation_space)[1].items():  # these refuse what rlx cannot read
+            image_part(path, *found)
         if not action_levels_of(env.action_space):
             action_values_of(env.action_space)
         if experience and step is not None:
@@ -75,10 +76,11 @@ def _episode(env: Any, policy: Policy | None, seed: int) -> dict[str, Any]:
     # Copies, because an environment may return the same array each step.
     observations, steps = [copy.deepcopy(observation)], []
     if policy:
-        policy.reset()
-    terminated = truncated = False
+        policy.reset(seed)
+    terminated, truncated, reward = False, False, None
     while not (terminated or truncated):
-        action = env_action(env.action_space, policy.act(observation)) if policy else env.action_space.sample()
+        answer = policy.act(observation, reward=reward) if policy else None
+        action = env.action_space.sample() if answer is None else env_action(env.action_space, answer)
         observation, reward, terminated, truncated, _ = env.step(action)
         observations.append(copy.deepcopy(observation))
         steps.append((action, float(reward), bool(terminated), bool(truncated)))

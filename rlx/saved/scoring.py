@@ -65,7 +65,7 @@ def evaluate(run: RunFolder, overrides: Mapping[str, Any], step: Step = "latest"
 
 def roll_out(stack: StackPolicy, members: int, plan: EnvPlan, data: TrainingData) -> list[Episodes]:
     with contextlib.closing(data.scorer(plan.make)) as scorer, threads(1):
-        return scorer.run(stack.act, [True] * members, data.config.eval, reset=stack.reset)
+        return stack.score(scorer, [True] * members, data.config.eval)
 
 
 def _scores(by_task: Sequence[Episodes], reference: tuple[float, float] | None) -> dict[str, Any]:

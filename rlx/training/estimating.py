@@ -34,10 +34,7 @@ def check_estimates(config: Config, dataset: Dataset) -> Iterator[str]:
         raise ConfigError("An off-policy estimate needs rewards. Set data.reward or data.reward_fn.")
     if "fqe" in ope.methods:
         discount = max(discounts("fqe", config))
-        if registry.algorithm_class(name, discrete=dataset.spaces.discrete).plans:
-            raise ConfigError(
-                f"fqe asks a policy for millions of actions, too many for the planner {name}. Use mb_ope."
-            )
+        fqe.check_policy(registry.algorithm_class(name, discrete=dataset.spaces.discrete))
         if discount == 1 and not dataset.terminals.any():
             raise ConfigError("With no terminals and no discount, values have no limit. Lower eval.ope.fqe.discount.")
         if discount < 1 and (left := fqe.unreached(ope.fqe, discount)) > 0.02:

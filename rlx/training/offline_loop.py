@@ -49,8 +49,9 @@ class OfflineLoop(BatchLoop):
 
     def _new_sampler(self) -> Sampler:
         train, fields, data = self.settings, self.learner.batch_fields, self.data
+        units, shift = self.problem.units, self.config.data.image_shift
         return Sampler(
-            BatchSource(data.dataset, self.problem.units, data.split.training, fields, train.discount, train.n_step),
+            BatchSource(data.dataset, units, data.split.training, fields, train.discount, train.n_step, shift),
             self.members,
             noise=self.learner.noise(),
             batch_size=train.batch_size,
@@ -96,7 +97,7 @@ class OfflineLoop(BatchLoop):
             self.train_phases()
         live = [step is None for step in self.diverged_at]
         with threads(1):
-            scored = self.scorer.run(self.policy.act, live, self.config.eval, reset=self.policy.reset)
+            scored = self.policy.score(self.scorer, live, self.config.eval)
         self._log_episodes(scored, self.problem.reference_scores)
 
     def _tensors(self, member: int) -> dict[str, Tensor]:

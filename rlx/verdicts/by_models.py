@@ -58,7 +58,17 @@ def weigh_in_models(
             return paths
         return [logged] * len(paths) if untaught.all() else replayer.replay(stack, len(paths), untaught)
 
-    def weighed(entrant: Entrant, pick: Pick, paths: Paths, taught: Paths, shadow: np.ndarray) -> Weighed:
+    def doubt_about(stack: StackPolicy) -> str | None:
+        if panel.failure or not stack.algorithm.has_memory() or len(rows) >= np.diff(dataset.episode_starts).max():
+            return panel.failure
+        return (
+            f"{stack.algorithm.name} remembers its whole episode, and the replays show only {len(rows):,} steps of "
+            "one, which is fewer than the log's have."
+        )
+
+    def weighed(
+        entrant: Entrant, doubt: str | None, pick: Pick, paths: Paths, taught: Paths, shadow: np.ndarray
+    ) -> Weighed:
         if not (np.isfinite(paths.actions).all() and np.isfinite(paths.returns).all()):
             return Weighed.broken(entrant, pick)
         cost_rate = None
@@ -76,7 +86,7 @@ def weigh_in_models(
             gain=gain,
             cost_rate=cost_rate,
             vetoes=tuple(vetoes.against(paths, shadow, voters, cost_rate)),
-            doubt=panel.failure,
+            doubt=doubt,
             paths=path_pictures(dataset, paths, logged, panel.outside, int(voters.argmax())),
         )
 
@@ -88,5 +98,5 @@ def weigh_in_models(
             paths = replayer.replay(stack, members)
             taught, shadows = beside_the_controller(stack, paths), replayer.shadow(stack, members)
             each = zip(entrant.picks, paths, taught, shadows, strict=True)
-        found += [weighed(entrant, *parts) for parts in each]
+        found += [weighed(entrant, doubt_about(stack), *parts) for parts in each]
     return Evidence("models", found, panel.checks, panel.failure)

@@ -51,14 +51,15 @@ def path_pictures(dataset: Dataset, paths: Paths, logged: Paths, outside: np.nda
 
 def answers_at(policy: StackPolicy, members: int, readings: np.ndarray, previous: np.ndarray) -> np.ndarray:
     """Each member's first answer to each row, as [member, row, action]."""
-    policy.reset()
-    answers = policy.act(*(np.tile(part.astype(np.float64), (members, 1, 1)) for part in (readings, previous)))
-    policy.reset()
+    with policy.seeded(0):
+        answers = policy.act(*(np.tile(part.astype(np.float64), (members, 1, 1)) for part in (readings, previous)))
     return answers.reshape(members, len(readings), -1)
 
 
 def response_pictures(dataset: Dataset, policy: StackPolicy, members: int, member: int) -> tuple[Curves, ...]:
     """How each action answers a reading, with the others as at logged rows. The steepest pairs are kept."""
+    if policy.algorithm.has_memory():  # its answer to a reading depends on all that came before
+        return ()
     spaces, sample = dataset.spaces, evenly_spaced(len(dataset), 20_000)
     rows, moves = sample[evenly_spaced(len(sample), _ROWS)], policy.units.max_move is not None
     previous = np.tile(dataset.actions[previous_rows(dataset, rows)], (_POINTS, 1))

@@ -122,7 +122,7 @@ class Replayer:
             np.tile(part, (models, members, 1)) for part in (self._first_readings, self._first_actions)
         )
         alive, steps = np.ones((models, members * windows)), []
-        policy.reset()
+        policy.reset(0)
         for rows, residuals, logged, is_open in zip(
             self.rows, self._residuals, self._readings, self._open, strict=True
         ):
@@ -138,6 +138,7 @@ class Replayer:
             following = units.observations.unscale(scaled.mT.cpu().numpy())
             named = {"past_a": previous, "s": readings, "a": actions, "next_s": following}
             rewards, costs, ended = self._pay(features, scaled, ending, named)
+            policy.pay(swapped(rewards[..., None], models)[..., 0])
             steps.append(
                 (
                     following.astype(np.float32),
@@ -162,13 +163,13 @@ class Replayer:
 
     def shadow(self, policy: StackPolicy, members: int) -> np.ndarray:
         """What each member would do on the logged readings, beside the controller: [member, step, window, action]."""
-        observations, previous = self.panel.data.dataset.observations, np.tile(self._first_actions, (members, 1, 1))
-        policy.reset()
-        answers = [
-            policy.act(np.tile(observations[rows].astype(np.float64), (members, 1, 1)), None if step else previous)
-            for step, rows in enumerate(self.rows)
-        ]
-        policy.reset()
+        dataset, previous, answers = self.panel.data.dataset, np.tile(self._first_actions, (members, 1, 1)), []
+        assert dataset.rewards is not None
+        with policy.seeded(0):
+            for step, rows in enumerate(self.rows):
+                readings = np.tile(dataset.observations[rows].astype(np.float64), (members, 1, 1))
+                answers.append(policy.act(readings, None if step else previous))
+                policy.pay(np.tile(dataset.rewards[rows], (members, 1)))
         return np.stack(answers, axis=1).reshape(members, *self.rows.shape, -1)
 
 

@@ -33,6 +33,7 @@ MIGRATED = "stopping.marks"
 OFFLINE = "awac bc cal_ql caps cql dmil doge edac eql iql mobile mopo mopp por rebrac sql svg td3_bc"
 CASES = {
     **{f"offline continuous {name}": {} for name in OFFLINE.split()},
+    **{f"offline continuous {name}": {} for name in ("combo", "dt", "flow_bc", "fql", "td3_awr")},
     **{f"offline discrete {name}": {} for name in ("bc", "bcq", "cql")},
     "offline continuous bc likelihood": {"hp.loss": "likelihood"},
     "offline continuous bc history": {"data.history": 2},

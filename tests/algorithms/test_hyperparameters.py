@@ -35,8 +35,10 @@ VALUES = {
     "rollout_freq": 2,
     "rollout_size": 7,
     "target_gap": 100,
+    "target_return": 5,
     "target_update_interval": 2,
     "threshold": 0.999,
+    "warmup_share": 1,
 }
 """The value to try, where there is no default to halve, or half of it would not bind within a few updates."""
 CONDITIONS = {
@@ -50,6 +52,7 @@ CONDITIONS = {
     "dmil": {"hp.model_steps": 2, "hp.rollout_freq": 3},
 }
 """The settings under which a hyperparameter acts, by its name or by its algorithm's."""
+ONLY_FOR_ACTING = (("dt", "target_return"), ("flow_bc", "flow_steps"))
 
 
 def forms():
@@ -102,13 +105,13 @@ def write_log(path, action_size):
 
 @pytest.fixture(scope="module")
 def train(tmp_path_factory, cartpole):
-    """A function from settings to the hyperparameters and what was learned: weights, or a planner's actions."""
+    """A function from settings to the hyperparameters and what was learned: weights, or else actions."""
     folder = tmp_path_factory.mktemp("data")
     # Pendulum takes one action, but with one action edac's diversity term is constant.
     one_action, two_actions = (write_log(folder / f"{size}.hdf5", size) for size in (1, 2))
 
     @functools.cache
-    def train(form, online, settings):
+    def train(form, online, settings, acting=False):
         base = {**small(form.name), "model.model_name": form.name, "train.device": "cpu"}
         if online:
             del base["train.total_train_steps"]
@@ -121,10 +124,11 @@ def train(tmp_path_factory, cartpole):
         loop = make_job(base, json.loads(settings)).start()
         loop.run()
         assert loop.status(0) == "finished"
-        if form.plans:
-            actions = [
-                loop.policy.act(observations) for observations in np.random.default_rng(0).normal(size=(2, 1, 8, 3))
-            ]
+        if form.plans or acting:
+            actions = []
+            for observations in np.random.default_rng(0).normal(size=(2, 1, 8, 3)):
+                actions.append(loop.policy.act(observations))
+                loop.policy.pay(np.ones((1, 8)))
             return loop.config.hp, {"actions": torch.tensor(np.array(actions))}
         state = (loop.strategy if online else loop.policy).algorithm.state()
         return loop.config.hp, {key: tensor for key, tensor in state.items() if key.endswith(".flat")}
@@ -140,9 +144,10 @@ def changed(before, after):
 @pytest.mark.parametrize(("form", "online", "name"), list(hyperparameters()))
 def test_a_hyperparameter_changes_what_is_learned(train, form, online, name):
     settings = CONDITIONS.get(form.name, {}) | CONDITIONS.get(name, {})
-    params, before = train(form, online, json.dumps(settings))
+    acting = (form.name, name) in ONLY_FOR_ACTING
+    params, before = train(form, online, json.dumps(settings), acting)
     for value in other_values(form, name, getattr(params, name)):
-        _, after = train(form, online, json.dumps({**settings, f"hp.{name}": value}))
+        _, after = train(form, online, json.dumps({**settings, f"hp.{name}": value}), acting)
         assert changed(before, after), f"{name}={value} learns the same as {name}={getattr(params, name)}"
 
 
@@ -151,6 +156,6 @@ def test_a_hyperparameter_changes_what_is_learned(train, form, online, name):
 def test_the_same_hyperparameters_learn_the_same(train, form, online):
     """Otherwise the test above would pass by chance."""
     settings = json.dumps(CONDITIONS.get(form.name, {}))
-    (_, first), (_, second) = train(form, online, settings), train.__wrapped__(form, online, settings)
+    (_, first), (_, second) = train(form, online, settings, False), train.__wrapped__(form, online, settings)
     assert first
     assert not changed(first, second)

@@ -26,7 +26,7 @@ SETTINGS = {
 }
 STARTS = [[0, -1, 0], [0, 1, 0]]
 LONGER = {"train.total_train_steps": 1000}
-CLIMBERS = ("doge", "rebrac", "td3_bc")
+CLIMBERS = ("doge", "fql", "rebrac", "td3_bc")
 """They follow the critic's slope, which takes longer to be right than its values do."""
 MODELS = {
     **SMALL_PHASES,
@@ -38,6 +38,7 @@ MODELS = {
 ROLLOUTS = {**MODELS, "hp.rollout_size": 500, "hp.rollout_length": 2, "hp.rollout_freq": 100, "hp.real_share": 0}
 """The critics see no logged step, so all that they learn has come through the model."""
 MODEL_BASED = {"mopo": ROLLOUTS, "mobile": {**ROLLOUTS, "hp.penalty_samples": 2}, "mopp": MODELS}
+MODEL_BASED["combo"] = {**ROLLOUTS, "hp.action_samples": 2}
 MODEL_BASED["svg"] = {**MODELS, "hp.horizon": 2, "hp.clone_steps": 50}
 VARIANTS = [
     ("por", {**LONGER, "hp.guide": "gradient", "hp.expectile": 0.7}),
@@ -94,6 +95,7 @@ def answers(name, dataset, settings=None):
     ("name", "settings"),
     [
         *((name, LONGER if name in CLIMBERS else {}) for name in with_a_critic(False)),
+        ("dt", {"hp.hidden_sizes": [16], "hp.blocks": 1, "hp.context": 2}),
         *(pytest.param(*variant, marks=pytest.mark.slow) for variant in VARIANTS),
     ],
     ids=str,

@@ -18,6 +18,7 @@ from benchmarks.harness.commands import cli, refused
 from benchmarks.harness.processes import free_port, service
 from benchmarks.harness.samples import SMALL
 from rlx.algorithms import registry
+from rlx.algorithms.base import Cues
 from rlx.config.loading import build_config, for_actions
 from rlx.core.spaces import Part, Spaces, flatten, numbered, plain_layout, unflatten
 from rlx.data.units import Scaler, Units
@@ -238,7 +239,7 @@ def test_a_policy_exports_whose_scaler_is_centered_far_from_its_log(scaler):
 
 
 def traced(act, units):
-    algorithm = SimpleNamespace(name="given", act=act, plans=False)
+    algorithm = SimpleNamespace(name="given", act_on=lambda seen, _: act(seen), plans=False, acting_noise=0)
     return onnx_model.trace(TrainedPolicy(StackPolicy(algorithm, units, torch.device("cpu"), {}), seed=0), {})
 
 
@@ -298,14 +299,15 @@ def test_every_algorithm_s_act_gives_the_same_in_onnx():
     algorithms = []
     for name in registry.names():
         for discrete, form in registry.forms(name).items():
-            if form.__module__.startswith("rlx.") and not form.plans and name != "sb3":
+            if form.__module__.startswith("rlx.") and not form.plans and name not in ("dt", "sb3"):
                 assert form.reset is registry.Algorithm.reset, f"{name} would be refused"
                 config = build_config(SMALL, {"model.model_name": name}, for_actions(discrete))
                 shape = units(1, (0.0, 1.0, 2.0) if discrete else None)
                 algorithms.append(build_stack(config, shape, torch.device("cpu")).algorithm)
 
     def act(observations):
-        return torch.cat([algorithm.act(observations).float() / 9 for algorithm in algorithms], dim=1)
+        cues = Cues(observations[:, :1])
+        return torch.cat([algorithm.act_on(observations, cues).float() / 9 for algorithm in algorithms], dim=1)
 
     graph = traced(act, units(len(algorithms)))
     rows = np.random.default_rng(0).normal(0, 3, size=(100, 3))

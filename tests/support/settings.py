@@ -16,6 +16,10 @@ _ROLLOUTS = {"hp.rollout_size": 50, "hp.rollout_freq": 15, "hp.rollout_length": 
 _BY_ALGORITHM = {
     "mopo": {**SMALL, **SMALL_PHASES, **_ROLLOUTS},
     "mobile": {**SMALL, **SMALL_PHASES, **_ROLLOUTS, "hp.penalty_samples": 2},
+    "combo": {**SMALL, **SMALL_PHASES, **_ROLLOUTS, "hp.action_samples": 2},
+    "dt": {**SMALL, "hp.hidden_sizes": [8], "hp.context": 2, "hp.blocks": 1},
+    "flow_bc": {**SMALL, "hp.flow_steps": 2},
+    "fql": {**SMALL, "hp.flow_steps": 2},
     "svg": {**SMALL, **SMALL_PHASES, "hp.horizon": 3, "hp.clone_steps": 5, "data.limits": {"2": [-0.9, 0.9]}},
     "caps": {**SMALL, "data.limits": {"2": [-0.9, 0.9]}},
     "dmil": {**SMALL, "hp.model_steps": 5, "hp.rollout_freq": 15},

@@ -4,13 +4,19 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from rlx.core.errors import ConfigError
 from rlx.data.batches.history import previous_rows, scaled_observations
+from rlx.data.batches.images import observations_with_images
+from rlx.data.batches.windows import Sequences
 from rlx.data.dataset import Dataset
 from rlx.data.limits import limit_costs
 from rlx.data.units import Units
 from rlx.kernel.gathering import gather_scaled
+
+OBSERVED = ("observations", "next_observations", "successors")
 
 
 class Fields:
@@ -20,6 +26,7 @@ class Fields:
         """`discounts` has one γ for each member."""
         self.dataset, self._units, self.discounts, self._n_step = dataset, units, discounts[:, None], n_step
         self._returns_to_go = functools.cache(self._compute_returns)
+        self._sequences = Sequences(dataset)
 
     def at(self, discounts: np.ndarray) -> "Fields":
         return Fields(self.dataset, self._units, discounts, self._n_step)
@@ -49,6 +56,8 @@ class Fields:
                 return dataset.terminals.take(rows).astype(np.float32)
             case "successor_known":
                 repeated = (dataset.observations.take(rows, 0) == dataset.next_observations.take(rows, 0)).all(axis=-1)
+                if dataset.frame_numbers is not None:
+                    repeated &= np.ptp(dataset.frame_numbers[rows], axis=-1) == 0
                 return (~(repeated & dataset.terminals.take(rows))).astype(np.float32)
             case "next_action_known":
                 return (last < self._episode_end(rows)).astype(np.float32)
@@ -63,10 +72,21 @@ class Fields:
                 return self._summed(dataset.costs.take, rows, last)
             case "other_costs" if dataset.costs is not None:
                 return dataset.costs.take(rows) - limit_costs(units.limits, dataset.next_observations.take(rows, 0))
+            case _ if Sequences.has(name):
+                return self._sequences.gather(name, rows, self.gather)
         raise ValueError(f"A batch of this dataset has no field {name!r}.")
+
+    def shifted(self, name: str, rows: np.ndarray, shifts: np.ndarray, device: torch.device) -> Tensor:
+        """One of the `OBSERVED` fields with its images shifted, for one update: rows are [member, batch]."""
+        rows, following = self._last(rows) if name == "next_observations" else rows, name != "observations"
+        return observations_with_images(
+            self.dataset, self._units, rows, following=following, shifts=shifts, device=device
+        )
 
     def _observations(self, rows: np.ndarray, *, following: bool) -> np.ndarray:
         dataset, units = self.dataset, self._units
+        if units.spaces.images:
+            return observations_with_images(dataset, units, rows, following=following).numpy()
         table = dataset.next_observations if following else dataset.observations
         if units.history == 1 and not units.previous_actions:
             return gather_scaled(table, rows, *units.observations.center_and_gain)

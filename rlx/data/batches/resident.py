@@ -18,7 +18,9 @@ class Resident:
         self._device, self._tables = device, dict[str, Tensor]()
         discounts, which = np.unique(fields.discounts, return_inverse=True)
         self._which = torch.from_numpy(which.reshape(-1, 1)).to(device)
-        self._fields = {name: fields.at(discounts if name in _BY_DISCOUNT else discounts[:1]) for name in names}
+        self._fields = {
+            name: fields.at(discounts if name.partition("[")[0] in _BY_DISCOUNT else discounts[:1]) for name in names
+        }
         self._rows = len(fields.dataset)
         self.nbytes = self._rows * sum(self._part(name, slice(0, 1)).nbytes for name in names)
 

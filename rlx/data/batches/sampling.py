@@ -12,8 +12,10 @@ from torch import Tensor
 from rlx.core.members import Members
 from rlx.core.settings import PerMember
 from rlx.core.streams import BLOCK, Noise, stream
-from rlx.data.batches.fields import Fields
+from rlx.data.batches.fields import OBSERVED, Fields
+from rlx.data.batches.images import largest_shift
 from rlx.data.batches.resident import Resident
+from rlx.data.batches.windows import window
 from rlx.data.dataset import Dataset
 from rlx.data.units import Units
 
@@ -55,6 +57,11 @@ class Batch:
     """[member, batch]: the discounted sum of rewards to the episode's end."""
     endless_returns: Tensor
     """The same, if an episode with no terminal went on earning its last reward."""
+    returns_to_go: Tensor
+    """[member, batch]: the plain sum of the data's own rewards to the episode's end, with no discount or scaling."""
+    times: Tensor
+    """[member, batch]: the step's number in its episode. An episode with no terminal is counted so that it ends when
+    the log's longest does, and so a time says how many steps are left."""
     costs: Tensor
     """[member, batch], unscaled, and summed over `train.n_step` steps as `rewards` is."""
     other_costs: Tensor
@@ -67,6 +74,10 @@ class Batch:
 
     def __init__(self, **fields: Any) -> None:
         self.__dict__.update(fields)
+
+    def window(self, field: str, length: int) -> Tensor:
+        """[member, ..., step, batch], if `batch_fields` holds `window(field, length)`."""
+        return getattr(self, window(field, length))
 
     def every(self, interval: int) -> bool:
         """Whether this is the last update of an interval."""
@@ -82,6 +93,15 @@ class Batch:
     if TYPE_CHECKING:  # an on-policy algorithm names the fields of its own examples
 
         def __getattr__(self, name: str) -> Tensor: ...
+
+
+class _WithImages(Batch):
+    """A block of images would fill the memory, so each update's are gathered when it first reads them."""
+
+    def __getattr__(self, name: str) -> Tensor:
+        if f"_{name}" not in vars(self):
+            raise AttributeError(name)
+        return vars(self)[f"_{name}"]()
 
 
 def bootstrapped(places: np.ndarray, resamples: np.ndarray, count: int) -> np.ndarray:
@@ -102,6 +122,7 @@ class BatchSource(NamedTuple):
     fields: Sequence[str]
     discount: PerMember
     n_step: int = 1
+    image_shift: int | None = None
 
 
 class Sampler:
@@ -133,6 +154,8 @@ class Sampler:
         self._block: tuple[int, list[Batch]] = (-1, [])
         self._resident: Resident | None = None
         self._map: Callable[..., Any] = map
+        self._images: dict[str, tuple[tuple[int, int], Tensor]] = {}
+        """For each field with images, the block and the step that last read it, and what they got."""
 
     def move_to_device(self, max_bytes: int) -> bool:
         """Keep the data on the device if it fits, and say whether it did. Batches are the same either way."""
@@ -161,8 +184,9 @@ class Sampler:
         }
         steps = np.arange(block * BLOCK, (block + 1) * BLOCK)
         fields["progress"] = self._on_device((steps / self._total_steps).astype(np.float32)).unbind()
+        kind = _WithImages if self._source and self._source.units.spaces.images else Batch
         return [
-            Batch(
+            kind(
                 step=int(step),
                 noise={name: values[offset] for name, values in noise.items()},
                 **{name: values[offset] for name, values in fields.items()},
@@ -170,7 +194,7 @@ class Sampler:
             for offset, step in enumerate(steps)
         ]
 
-    def _gather(self, source: BatchSource, number: int) -> dict[str, tuple[Tensor, ...]]:
+    def _gather(self, source: BatchSource, number: int) -> dict[str, Sequence[Any]]:
         count, size = len(source.dataset if source.rows is None else source.rows), self._batch_size
         rows = self._drawn("batch", number, lambda generator: generator.integers(count, size=(BLOCK, size)))
         if self._resamples > 1:
@@ -179,7 +203,26 @@ class Sampler:
         if resident := self._resident:
             places = self._on_device(rows)
             return {name: resident.gather(name, places).contiguous().unbind() for name in source.fields}
-        return {name: self._on_device(self._fields.gather(name, rows)).unbind() for name in source.fields}
+        later = [name for name in source.fields if name in OBSERVED and source.units.spaces.images]
+        now = [name for name in source.fields if name not in later]
+        return {
+            **{name: self._on_device(self._fields.gather(name, rows)).unbind() for name in now},
+            **{f"_{name}": self._gatherers(source, name, number, rows) for name in later},
+        }
+
+    def _gatherers(self, source: BatchSource, name: str, number: int, rows: np.ndarray) -> list[Callable[[], Tensor]]:
+        """For each update of a block, what gives a field with images."""
+        reach = np.array([[largest_shift(part, source.image_shift)] for part in source.units.spaces.images])
+        shape = (BLOCK, self._batch_size, len(reach), 2)
+        shifts = self._drawn(f"shifts/{name}", number, lambda generator: generator.integers(-reach, reach + 1, shape))
+
+        def gather(offset: int) -> Tensor:
+            if name not in self._images or self._images[name][0] != (number, offset):
+                images = self._fields.shifted(name, rows[offset], shifts[offset], self._members.device)
+                self._images[name] = (number, offset), images
+            return self._images[name][1]
+
+        return [partial(gather, offset) for offset in range(BLOCK)]
 
     def _drawn(self, name: str, number: int, draw: Callable[[np.random.Generator], np.ndarray]) -> np.ndarray:
         """[step, member, ...]."""
