@@ -16,7 +16,7 @@ from rlx.config.loading import build_config
 from rlx.core.errors import RlxError, UserError
 from rlx.core.storage.staging import new_path, staged_output
 from rlx.core.wording import counted, number, table
-from rlx.evaluation.policies import TrainedPolicy
+from rlx.evaluation.trained_policy import TrainedPolicy
 from rlx.export import exporting, predicting, prediction_files
 from rlx.export.agreement import PROBES
 from rlx.report.cautions import MEANING

@@ -20,7 +20,8 @@ from rlx.d2c.learned_env import LeaEnv
 from rlx.d2c.runs import data_of, required_run, writing
 from rlx.d2c.script_config import ScriptConfig
 from rlx.d2c.settings import engine_config, require_one_plain_agent
-from rlx.evaluation.policies import StackPolicy, TrainedPolicy
+from rlx.evaluation.policies import StackPolicy
+from rlx.evaluation.trained_policy import TrainedPolicy
 from rlx.jobs.offline import OfflineJob
 from rlx.runs.run_folder import RunFolder
 from rlx.runs.stored_code import stored_config

@@ -7,7 +7,7 @@ import numpy as np
 from rlx.core.errors import UserError
 from rlx.core.spaces import flatten, unflatten
 from rlx.data.frames import each_image
-from rlx.evaluation.policies import TrainedPolicy
+from rlx.evaluation.trained_policy import TrainedPolicy
 from rlx.export.onnx_model import row_shape
 from rlx.tracking.signature import model_inputs
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from rlx.core.errors import UserError
 from rlx.core.storage.staging import new_path, staged_output
-from rlx.evaluation.policies import TrainedPolicy
+from rlx.evaluation.trained_policy import TrainedPolicy
 from rlx.export import agreement, mlflow_model, onnx_model, sb3_model
 from rlx.runs.run_folder import RunFolder, Step
 

@@ -12,7 +12,7 @@ import torch
 from rlx.core.errors import UserError
 from rlx.data.units import Units
 from rlx.evaluation.in_units import GuardedPolicy, WithModelInputs
-from rlx.evaluation.policies import TrainedPolicy
+from rlx.evaluation.trained_policy import TrainedPolicy
 from rlx.tracking.signature import model_inputs
 
 OPSET = 18

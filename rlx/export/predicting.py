@@ -16,7 +16,7 @@ from rlx.core.wording import counted
 from rlx.data.chunks import Spool
 from rlx.data.readers.table.observations import Observed, read_observations, read_rows
 from rlx.data.settings import ReadingSettings, TableSettings
-from rlx.evaluation.policies import TrainedPolicy
+from rlx.evaluation.trained_policy import TrainedPolicy
 
 log = logging.getLogger("rlx")
 

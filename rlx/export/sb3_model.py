@@ -8,7 +8,7 @@ import numpy as np
 
 from rlx.core.errors import UserError
 from rlx.core.storage.staging import new_path, staged_output
-from rlx.evaluation.policies import TrainedPolicy
+from rlx.evaluation.trained_policy import TrainedPolicy
 from rlx.export import agreement
 from rlx.runs.run_folder import RunFolder, Step
 

@@ -11,7 +11,8 @@ from rlx.config.loading import build_config
 from rlx.core.errors import ConfigError
 from rlx.core.records import parse
 from rlx.data.units import Units
-from rlx.evaluation.policies import PHASE, StackPolicy, TrainedPolicy
+from rlx.evaluation.policies import PHASE, StackPolicy
+from rlx.evaluation.trained_policy import TrainedPolicy
 from rlx.training.stack import build_stack
 
 

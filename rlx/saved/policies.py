@@ -14,7 +14,8 @@ from rlx.config.schedule import trains_agent
 from rlx.config.tree import Config
 from rlx.core.errors import ConfigError, UserError
 from rlx.core.members import choose_device
-from rlx.evaluation.policies import StackPolicy, TrainedPolicy
+from rlx.evaluation.policies import StackPolicy
+from rlx.evaluation.trained_policy import TrainedPolicy
 from rlx.runs.run_folder import RunFolder, Step
 from rlx.runs.stored_code import stored_config
 from rlx.training.stack import build_stack, load_members

@@ -27,8 +27,8 @@ BRIEF = {"eval.n_eval_episodes": 0, "tracking.enabled": False}
 TASKS = [{"gravity": 5}, {"gravity": 15}]
 CONTINUAL = {"online.experiences": [{}, {}], "online.warmup_steps": 0, "online.ewc.batches": 1}
 
-MIGRATED = "stopping.marks"
-"""Added since, and filled in as an older checkpoint loads. tests/runs/test_stored_dynamics.py loads one."""
+MIGRATED = ("stopping.marks", "online/observation_space/", "online/action_space/", "online/counters/_custom_logger")
+"""Added or dropped since. tests/runs/test_stored_dynamics.py and tests/sb3/test_sb3.py load the earlier layouts."""
 
 OFFLINE = "awac bc cal_ql caps cql dmil doge edac eql iql mobile mopo mopp por rebrac sql svg td3_bc"
 CASES = {

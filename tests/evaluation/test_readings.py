@@ -18,7 +18,7 @@ from rlx import d2c
 from rlx.config.loading import build_config
 from rlx.core.spaces import Part, Spaces, column_names, plain_layout
 from rlx.data.units import Scaler, Units
-from rlx.evaluation.policies import TrainedPolicy
+from rlx.evaluation.trained_policy import TrainedPolicy
 from rlx.training.stack import build_stack
 
 TINY = {**SMALL, "train.total_train_steps": 2, "eval.n_eval_episodes": 0}

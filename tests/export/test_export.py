@@ -22,7 +22,8 @@ from rlx.algorithms.base import Cues
 from rlx.config.loading import build_config, for_actions
 from rlx.core.spaces import Part, Spaces, flatten, numbered, plain_layout, unflatten
 from rlx.data.units import Scaler, Units
-from rlx.evaluation.policies import StackPolicy, TrainedPolicy
+from rlx.evaluation.policies import StackPolicy
+from rlx.evaluation.trained_policy import TrainedPolicy
 from rlx.export import agreement, onnx_model
 from rlx.runs.sweep_folder import find_run
 from rlx.training.stack import build_stack

@@ -20,7 +20,7 @@ import rlx
 from benchmarks.harness.commands import cli, flags, refused
 from rlx.online import Plugin
 from rlx.runs.sweep_folder import find_run
-from rlx.sb3 import OffPolicy, OnPolicy
+from rlx.sb3 import OffPolicy, OnPolicy, saving
 from tests.support.loops import make_online_loop
 
 LIMIT, BUDGET = 12, 62
@@ -269,6 +269,25 @@ def test_mistakes_in_python_are_refused_before_training():
         with pytest.raises(rlx.UserError, match=message):
             mistake()
     assert not Path("runs").exists()
+
+
+def test_a_checkpoint_of_the_released_layout_resumes_and_exports(monkeypatch):
+    def released(model, present=saving.model_state):
+        kept = {key: tensor for key, tensor in present(model).items() if "_space/" not in key}
+        return kept | saving.pack("counters", {"_custom_logger": True})
+
+    settings = keys("sac", "Pendulum-v1", OFF)
+    first, second = (make_online_loop(settings) for _ in range(2))
+    first.run(44)
+    with monkeypatch.context() as patch:
+        patch.setattr(saving, "model_state", released)
+        second.restore(first.snapshot())
+        rlx.train_online(None, None, settings, out="run")
+    assert_close(second.snapshot()[0].tensors, first.snapshot()[0].tensors, atol=0, rtol=0)
+    assert cli("export", "run", "--format=sb3", "--out=model.zip").status == 0
+    model, row = SAC.load("model.zip"), np.array([1.0, 0.0, 0.5])
+    assert model.observation_space.high.tolist() == [1, 1, 8]
+    np.testing.assert_allclose(model.predict(row, deterministic=True)[0], rlx.load_policy("run").act(row), atol=1e-5)
 
 
 @pytest.mark.slow
