@@ -138,7 +138,9 @@ class Transformer(nn.Module):
         """All are [row, step, feature]. Times run from 0 to 1, and the states are embedded already."""
         waves = (math.pi * times * torch.arange(1, _WAVES + 1, device=times.device)).cos()
         when = self.times(waves) + self.places[: times.shape[1]]
-        tokens = torch.stack([self.returns(returns), states, self.actions(actions)], dim=2) + when[:, :, None]
+        wanted = self.returns(returns)
+        # The observation's token holds the return too. Through attention alone, it can be lost for good in some states.
+        tokens = torch.stack([wanted, states + wanted, self.actions(actions)], dim=2) + when[:, :, None]
         tokens = self.into(tokens.flatten(1, 2))
         mask = tokens.new_full((tokens.shape[1],) * 2, -torch.inf).triu(1)
         for depth, block in enumerate(self.blocks, start=1):

@@ -95,13 +95,20 @@ def answers(name, dataset, settings=None):
     ("name", "settings"),
     [
         *((name, LONGER if name in CLIMBERS else {}) for name in with_a_critic(False)),
-        ("dt", {"hp.hidden_sizes": [16], "hp.blocks": 1, "hp.context": 2}),
         *(pytest.param(*variant, marks=pytest.mark.slow) for variant in VARIANTS),
     ],
     ids=str,
 )
 def test_the_best_continuous_action_is_found(continuous, name, settings):
     np.testing.assert_allclose(answers(name, continuous, settings), [-0.6, 0.6], atol=0.25)
+
+
+@pytest.mark.slow
+def test_every_seed_of_dt_heeds_its_target_in_every_state(continuous):
+    own = {"hp.hidden_sizes": [16], "hp.blocks": 1, "hp.context": 2, "train.seeds": [0, 1, 2, 3]}
+    run = rlx.train("dt", continuous, {**SETTINGS, **own})
+    found = [rlx.load_policy(run.run_dir, member.seed).act(STARTS).ravel() for member in run.members]
+    np.testing.assert_allclose(found, [[-0.6, 0.6]] * 4, atol=0.25)
 
 
 @pytest.mark.parametrize("settings", [{}, {"hp.target_update_interval": 50}], ids=str)

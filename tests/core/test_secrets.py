@@ -247,7 +247,7 @@ def test_a_password_planted_everywhere_is_found_nowhere(swept, pendulum, monkeyp
     discreet("export", "variable", "--format=onnx", "--out=policy.onnx", "--json")
     discreet("export", home / "sweep", "--format=mlflow", "--out=model", "--json")
     discreet("report", home / "sweep", "--json")
-    assert len(list(home.glob("artifacts/**/policy/run.json"))) == 2
+    assert len(list(home.glob("artifacts/**/policy/run.json"))) == 4  # of two runs, and of each one's seed
     assert list(Path("variable").rglob("*.pkl"))
     assert not leaks(".", home)
 

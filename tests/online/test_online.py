@@ -198,7 +198,7 @@ def test_a_sweep_of_an_online_file_equals_its_runs_alone_and_reaches_mlflow():
     assert cli("status", "out").out.split()[:4] == ["run", "status", "steps", "continual/forgetting"]
 
     tracked = children(MlflowClient(result["mlflow"]["tracking_uri"]), result["mlflow"])
-    metrics = next(run.data.metrics for run in tracked if run.info.run_name == best["id"])
+    metrics = next(run.data.metrics for run in tracked if run.data.tags["rlx.run"] == best["id"])
     for name in ("continual/forgetting", "continual/backward_transfer", "continual/forward_transfer"):
         assert metrics[name] == pytest.approx(np.mean([member["metrics"][name] for member in best["members"]]))
 

@@ -174,7 +174,7 @@ def with_less(words):
 
 
 def briefly(train, less):
-    def call(algorithm, source, overrides=None, **options):
+    def call(algorithm, source=None, overrides=None, **options):
         return train(algorithm, source, {**dict(dotted(overrides or {})), **less}, **options)
 
     return call
@@ -197,6 +197,8 @@ def follow(page):
     for language, code in FENCE.findall(PAGES[page].read_text()):
         is_shell = language in SHELLS and "rlx auto" not in code  # test_tutorial.py runs that
         todo = [words for words in commands(code) if is_to_run(words)] if is_shell else []
+        if module := re.match(r"# (\S+\.py)", code):
+            Path(module[1]).write_text(code)
         if language == "yaml":
             name = re.match(r"# (\S+\.yaml)|", code)[1]
             Path(name or "block.yaml").write_text(code)
@@ -247,10 +249,26 @@ def a_readers_own_files():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", ["data", "formats", "tables", "models", "estimates", "deploy", "d2c", "sweeps", "online", "sb3"]
+    "page",
+    [
+        "data",
+        "formats",
+        "tables",
+        "models",
+        "estimates",
+        "deploy",
+        "d2c",
+        "sweeps",
+        "online",
+        "sb3",
+        "images",
+        "networks",
+    ],
 )
 def test_a_page_is_followed(page, after_the_readme, monkeypatch):
     shutil.copytree(after_the_readme, ".", symlinks=True, dirs_exist_ok=True)
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("minari").absolute()))
+    if page == "sb3":
+        monkeypatch.setitem(ONLINE, "online.budget", 104)  # past its learning_starts
     a_readers_own_files()
     assert follow(page)
