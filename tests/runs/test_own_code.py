@@ -12,6 +12,7 @@ import pytest
 
 import rlx
 from benchmarks.harness.commands import cli, flags, refused, shell
+from benchmarks.harness.runs import weights
 from benchmarks.harness.samples import SMALL
 from rlx.algorithms import registry
 
@@ -143,11 +144,13 @@ def test_a_run_and_its_mlflow_artifact_open_after_the_original_files_are_gone(pe
     episodes = ["--env.external.env_name=Pendulum-v1", "--eval.n_eval_episodes=1", "--eval.max_episode_steps=5"]
     assert cli(*train(pendulum, "run", "job"), *episodes, "--tracking.enabled=true").status == 0
     shutil.rmtree("job")
-    (artifact,) = Path("run/mlflow-artifacts").rglob("policy")
-    shutil.move(artifact, "downloaded")
+    of_run, of_seed = Path("run/mlflow-artifacts").rglob("policy")  # in either order
+    shutil.move(of_run, "downloaded")
+    shutil.move(of_seed, "other")
     shutil.rmtree("run")
     done = shell("report", "downloaded", "--json")
     assert done.json["datasets"][0]["fresh_score"] < 0
+    assert weights("other") == weights("downloaded")
 
 
 @pytest.mark.slow

@@ -297,8 +297,9 @@ def test_a_policy_exports_and_the_logs_reach_mlflow():
     own = {**BRIEF, "tracking.enabled": True, "tracking.uri": "sqlite:///mlflow.db"}
     run = rlx.train_online(OnPolicy(PPO, **ON), "CartPole-v1", own)
     client = MlflowClient(own["tracking.uri"])
-    (tracked,) = client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
-    assert tracked.data.metrics["train/value_loss"] == pytest.approx(run.members[0].metrics["train/value_loss"])
+    tracked = client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
+    of_run_and_seed = [each.data.metrics["train/value_loss"] for each in tracked]
+    assert of_run_and_seed == pytest.approx([run.members[0].metrics["train/value_loss"]] * 2)
     assert cli("export", run.run_dir, "--format=onnx", "--out=policy.onnx", "--json").json["difference"] == 0
 
 

@@ -15,6 +15,7 @@ from benchmarks.harness.commands import cli, flags, refused
 from benchmarks.harness.samples import SMALL, pendulum_arrays, write_hdf5, write_sweep
 from rlx.algorithms.bc import BC
 from rlx.data.batches.sampling import BatchSource, Sampler
+from rlx.kernel.library import using
 from rlx.phases.settings import PhaseName
 from rlx.training.graphs import Replayer
 from rlx.training.phase_loop import PhaseLoop
@@ -29,6 +30,13 @@ FIELDS = (
     "observations", "actions", "rewards", "next_observations", "discounts", "next_actions", "next_action_known",
     "successors", "successor_known", "past_actions", "terminals", "returns", "endless_returns",
 )  # fmt: skip
+
+
+@pytest.fixture(autouse=True)
+def on_torchs_path():
+    """A GPU has no other."""
+    with using(None):
+        yield
 
 
 class Recording(TorchDispatchMode):
