@@ -18,7 +18,7 @@ from benchmarks.plants.logs import plant_log
 from benchmarks.verdicts import violates
 
 OTHERS = [
-    ("flow_bc", {}),
+    ("flow_bc", {"hp.candidates": 32}),
     *((name, {"hp.actor_penalty": penalty}) for name in ("fql", "td3_awr") for penalty in (1, 0.1)),
     ("combo", SMALL_COMBO),
 ]

@@ -27,6 +27,7 @@ SMALL_COMBO = {"hp.action_samples": 2, "hp.rollout_size": 10_000, "env.learned.t
 SMALL_COMBO |= {"env.learned.prob": {"hidden_sizes": [64, 64, 64], "models": 5}, "env.learned.elites": 3}
 CASES = {
     **{name: (name, "Pendulum-v1", {}) for name in (*CONTINUOUS, "td3_awr", "flow_bc", "fql")},
+    "flow_bc-candidates": ("flow_bc", "Pendulum-v1", {"hp.candidates": 32}),
     "combo": ("combo", "Pendulum-v1", SMALL_COMBO),
     "dt": ("dt", "Pendulum-v1", SMALL_DT),
     "bc-likelihood": ("bc", "Pendulum-v1", {"hp.loss": "likelihood"}),

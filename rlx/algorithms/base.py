@@ -187,6 +187,10 @@ class Algorithm(Stateful, metaclass=_CheckedWhenBuilt):
     def __init__(self, params: Any, setup: Setup) -> None: ...
 
     @classmethod
+    def needs_rewards(cls, params: Any) -> bool:
+        return "rewards" in cls.batch_fields or cls.acts_on_rewards
+
+    @classmethod
     def check_data(cls, dataset: Dataset) -> None:
         """Raise `ConfigError` if this dataset cannot teach the algorithm."""
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rlx.algorithms.base import Algorithm, Cues, Metrics, Setup
 from rlx.algorithms.components.flow import FlowLearner, FlowParams
-from rlx.algorithms.components.losses import cloning_loss, critic_loss, normalised_value
+from rlx.algorithms.components.losses import critic_loss, normalised_value
 from rlx.algorithms.registry import register
 from rlx.core.settings import Copies, NonNegative, Positive, Sizes
 from rlx.core.streams import Noise
@@ -21,8 +21,8 @@ from rlx.nets.mlp import MLP
 class FQLParams(FlowParams):
     """Flow Q-learning: climb the critics while staying near a flow that clones each of the log's modes."""
 
-    actor_penalty: NonNegative = 0.3
-    """α, on the actor's distance from the flow's action. The authors advise trying 0.03 to 10."""
+    actor_penalty: NonNegative = 0.1
+    """α, on the actor's distance from the flow's action, summed over actions as rebrac's is. Try 0.01 to 10."""
     backup: Literal["mean", "least"] = "mean"
     """Of the target critics."""
     critics: Copies = 2
@@ -33,12 +33,12 @@ class FQLParams(FlowParams):
 
 
 def actor_loss(q: Tensor, chosen: Tensor, flowed: Tensor, *, penalty: Tensor) -> Tensor:
-    """L = α MSE(μ(s, z), F(s, z)) - E[q] / sg(E|q|), with q the critics' mean at the clipped μ(s, z).
+    """L = α E‖μ(s, z) - F(s, z)‖² - E[q] / sg(E|q|), with q the critics' mean at the clipped μ(s, z).
 
     `chosen` is μ before it is clipped, so that an action beyond its bounds is pulled back.
     Shapes: q [member, critic, batch]; chosen, flowed (F) [member, action, batch]; penalty (α) and result [member].
     """
-    return penalty * cloning_loss(chosen, flowed.detach()) - normalised_value(q.mean(dim=1))
+    return penalty * (chosen - flowed.detach()).square().sum(dim=1).mean(dim=1) - normalised_value(q.mean(dim=1))
 
 
 @register
@@ -55,9 +55,9 @@ class FQL(Algorithm):
         self.acting_noise = setup.action_size
 
         self.flow = FlowLearner(params, setup)
-        self.actor = MLP(members, "actor", (inputs, *params.actor_hidden_sizes, setup.action_size), activation="silu")
+        self.actor = MLP(members, "actor", (inputs, *params.actor_hidden_sizes, setup.action_size))
         sizes = (inputs, *params.critic_hidden_sizes, 1)
-        self.critics = Critics(members, "critics", sizes, copies=params.critics, layer_norm="after", activation="silu")
+        self.critics = Critics(members, "critics", sizes, copies=params.critics, layer_norm="after")
         self._fixed_critics = self.critics.first(params.critics)
         self.target_critics = self.critics.target()
         self.actor_optimizer = setup.adam(self.actor, learning_rate=params.actor_learning_rate)

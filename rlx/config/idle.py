@@ -16,7 +16,7 @@ _UNREAD = {
     "bc": _WITHOUT_VALUES,
     "dmil": _WITHOUT_VALUES,
     "dt": _WITHOUT_VALUES,
-    "flow_bc": _WITHOUT_VALUES,
+    "flow_bc": (*_WITHOUT_VALUES, "hp.expectile", "hp.critic_hidden_sizes", "hp.critic_learning_rate"),
     "mopp": ("train.discount", "train.n_step", "train.update_rate", "train.batch_size", "train.weight_decays"),
     "svg": ("train.n_step", "train.update_rate", "data.reward_scaling"),
     "ppo": ("train.update_rate",),
@@ -84,7 +84,8 @@ def _idle_parts(config: Config) -> Iterator[str]:
         return
 
     needs_discount = "q" in phases or any(getattr(ope, method).discount is None for method in ope.methods)
-    yield from (key for key in _UNREAD.get(name, ()) if not (key == "train.discount" and needs_discount))
+    unread = () if name == "flow_bc" and getattr(config.hp, "candidates", 1) > 1 else _UNREAD.get(name, ())
+    yield from (key for key in unread if not (key == "train.discount" and needs_discount))
     if name not in _WITH_MODEL_BUFFER:
         yield "train.model_buffer_size"
     if name in ("cql", "cal_ql") and not getattr(config.hp, "lagrange", True):

@@ -33,7 +33,7 @@ def check_algorithm_fits(config: Config, dataset: Dataset) -> None:
     check_algorithm_takes_images(config, dataset.spaces)
     name = config.model.model_name
     algorithm = registry.algorithm_class(name, discrete=dataset.spaces.discrete)
-    needs_rewards = "rewards" in algorithm.batch_fields or algorithm.acts_on_rewards
+    needs_rewards = algorithm.needs_rewards(config.hp)
     if needs_rewards and dataset.rewards is None:
         raise ConfigError(f"{name} needs rewards, and the data has none. Set data.reward or data.reward_fn, or use bc.")
     if needs_rewards and not algorithm.keeps_costs and (reason := idle_rewards(dataset)):

@@ -40,9 +40,16 @@ _ALONE: dict[str, Any] = {
 """The options of a Ray that serves one sweep."""
 
 
-def set_environment() -> None:
-    for name, value in _ENVIRONMENT.items():
-        os.environ.setdefault(name, value)
+@contextlib.contextmanager
+def sweep_environment() -> Iterator[None]:
+    """Only while the sweep lasts, so that a Tuner of the user's own still has its logs and its Ctrl-C."""
+    added = {name: value for name, value in _ENVIRONMENT.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
 
 
 @contextlib.contextmanager

@@ -17,7 +17,7 @@ from rlx.runs.results import Sweep
 from rlx.runs.sweep_folder import SweepFolder
 from rlx.tracking.target import choose_target
 from rlx.tracking.tracker import Tracker
-from rlx.tune.connection import connected, set_environment
+from rlx.tune.connection import connected, sweep_environment
 from rlx.tune.opening import open_sweep, runs_to_open
 from rlx.tune.pbt import PbtSearch
 from rlx.tune.plan import PlannedRun, Planner
@@ -32,10 +32,10 @@ log = logging.getLogger("rlx")
 
 @code_scope()
 @explained_memory_errors()
+@sweep_environment()
 def run_sweep(
     spec: SweepSpec, out: str | os.PathLike[str] | None, inputs: Inputs | None = None, callbacks: Sequence[Any] = ()
 ) -> Sweep:
-    set_environment()
     if callbacks:
         from rlx.tune.callbacks import checked
 

@@ -36,6 +36,7 @@ CASES = {
     **{f"offline continuous {name}": {} for name in ("combo", "dt", "flow_bc", "fql", "td3_awr")},
     **{f"offline discrete {name}": {} for name in ("bc", "bcq", "cql")},
     "offline continuous bc likelihood": {"hp.loss": "likelihood"},
+    "offline continuous flow_bc candidates": {"hp.candidates": 2},
     "offline continuous bc history": {"data.history": 2},
     "offline continuous bc phases": {"model.train_schedule": ["d", "b", "q", "vae_s", "agent"]},
     "offline discrete bc phases": {"model.train_schedule": ["d", "q", "vae_s", "agent"]},

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 import rlx
 from benchmarks import modes
 from benchmarks.harness.samples import write_hdf5
-from rlx.algorithms import combo, dt, fql, td3_awr
+from rlx.algorithms import combo, dt, flow_bc, fql, td3_awr
 from rlx.algorithms.components.flow import flow_loss, integrated
 from rlx.data.batches.sampling import BatchSource, Sampler
 from rlx.extend import window
@@ -38,6 +38,24 @@ def test_fql_actor_loss_pulls_back_an_action_beyond_its_bounds():
     loss = fql.actor_loss(q, chosen, flowed, penalty=tensor([3.0, 2]))
     assert_close(loss, tensor([3 * 0.5 + 2 / 4, 2 * 0.25 - 1]))
     assert_close(torch.autograd.grad(loss.sum(), chosen)[0], tensor([[[3.0, 0]], [[1, 1]]]))
+
+
+def test_fql_sums_its_distance_over_the_actions():
+    loss = fql.actor_loss(torch.ones(1, 2, 1), tensor([[[1.0], [2]]]), torch.zeros(1, 2, 1), penalty=tensor([0.1]))
+    assert_close(loss, tensor([0.1 * 5 - 1]))
+
+
+def test_the_best_candidate_is_that_of_the_least_critic():
+    actions = tensor([[[[1.0, 2], [3, 4]], [[5, 6], [7, 8]]]])  # two actions, of two candidates, for two rows
+    q = tensor([[[[9.0, 3], [2, 1]], [[0, 2], [1, 9]]]])  # the least are (0, 1) in one row, and (2, 1) in the other
+    assert_close(flow_bc.best_of(actions, q), tensor([[[3.0, 2], [7, 6]]]))
+
+
+def test_flow_bc_needs_rewards_only_to_choose_among_candidates():
+    log = {key: value for key, value in modes.two_modes(50).items() if key != "rewards"}
+    assert rlx.train("flow_bc", log, small("flow_bc")).status == "finished"
+    with pytest.raises(rlx.UserError, match="flow_bc needs rewards"):
+        rlx.train("flow_bc", log, {**small("flow_bc"), "hp.candidates": 2})
 
 
 def test_td3_awr_actor_loss():

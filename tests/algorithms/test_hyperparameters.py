@@ -49,10 +49,11 @@ CONDITIONS = {
     "tolerance": {"hp.tolerance": 2},
     "range_penalty": {"hp.horizon": 10},
     "uncertainty": {"hp.uncertainty": "largest_std"},
+    "flow_bc": {"hp.candidates": 2},
     "dmil": {"hp.model_steps": 2, "hp.rollout_freq": 3},
 }
 """The settings under which a hyperparameter acts, by its name or by its algorithm's."""
-ONLY_FOR_ACTING = (("dt", "target_return"), ("flow_bc", "flow_steps"))
+ONLY_FOR_ACTING = (("dt", "target_return"), ("flow_bc", "flow_steps"), ("flow_bc", "candidates"))
 
 
 def forms():

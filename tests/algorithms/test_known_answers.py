@@ -45,6 +45,7 @@ VARIANTS = [
     # On uniform actions the gap cannot fall below log(30 samples × a range of 2) = 4.1.
     ("cql", {**LONGER, "hp.lagrange": True, "hp.target_gap": 5, "hp.max_backup": True}),
     ("iql", {"train.n_step": 2}),
+    ("flow_bc", {"hp.candidates": 32}),
     ("svg", {"hp.horizon": 1}),  # the reward lies beyond the horizon, so only the learned value can show it
 ]
 

@@ -181,13 +181,13 @@ def test_an_exported_flow_takes_its_noise_as_an_input(pendulum):
     from rlx.export.tracked import _load_pyfunc
 
     keys = {**SMALL, "hp.flow_steps": 2, "data.max_move": 4, "data.history": 2, "eval.n_eval_episodes": 0}
-    run = rlx.train("flow_bc", pendulum, keys).run_dir
+    run = rlx.train("flow_bc", pendulum, {**keys, "hp.candidates": 2}).run_dir
     assert cli("export", run, "--format", "mlflow", "--out", "model").status == 0
     session = onnxruntime.InferenceSession(next(Path("model").rglob("policy.onnx")))
-    assert json.loads(session.get_modelmeta().custom_metadata_map["rlx"])["noise_size"] == 1
+    assert json.loads(session.get_modelmeta().custom_metadata_map["rlx"])["noise_size"] == 2
 
     seen = {"observations": np.tile([1.0, 0, 0], (3, 2, 1)), "previous_actions": np.zeros((3, 2, 1))}
-    noise = stream(0, "acting").standard_normal((3, 1), dtype=np.float32).astype(np.float64)
+    noise = stream(0, "acting").standard_normal((3, 2), dtype=np.float32).astype(np.float64)
     wanted = rlx.load_policy(run).act(seen["observations"][:, 0], previous_actions=np.zeros(3))
     assert np.ptp(wanted) > 0.01
     assert_allclose(session.run(None, {**seen, "noise": noise})[0], wanted, atol=1e-5)

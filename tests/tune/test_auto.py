@@ -96,7 +96,7 @@ def test_auto_takes_a_data_frame_and_a_function():
 @pytest.mark.slow
 def test_a_sweep_from_python_takes_a_dict_and_a_data_frame_and_is_judged():
     script = """
-import json, rlx
+import json, os, rlx
 from tests.support.heater import KEYS, heater_log
 from tests.support.judged import JUDGE
 config = {"data.path": heater_log(), "data.reward_fn": lambda next_s: next_s[:, 0], **KEYS, "tracking.enabled": False}
@@ -106,6 +106,7 @@ sweep = rlx.sweep(spec, {"train.total_train_steps": 400}, out="out")
 verdict = rlx.judge("out", JUDGE)
 value = rlx.evaluate(sweep.runs[0].run_dir, method="fqe").members[0].value
 statuses = [run.status for run in sweep.runs]
+assert not [name for name in os.environ if name.startswith("TUNE_")], "a later Tuner would keep no logs"
 print(json.dumps([statuses, sweep.best, len(verdict.candidates), value == sweep.runs[0].score]))
 """
     script = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[2])!r})\n{script}"

@@ -47,7 +47,7 @@ class FlowLearner(Stateful):
         action, self._steps = setup.action_size, params.flow_steps
         self.noise = {"flow_start": Noise((action,)), "flow_time": Noise((1,), "uniform")}
         sizes = (setup.observation_size + action + 1, *params.flow_hidden_sizes, action)
-        self.velocity = MLP(setup.members, "flow", sizes, activation="silu")
+        self.velocity = MLP(setup.members, "flow", sizes)
         self.optimizer = setup.adam(self.velocity, learning_rate=params.flow_learning_rate)
 
     def _at(self, observations: Tensor) -> Velocity:
