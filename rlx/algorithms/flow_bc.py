@@ -42,7 +42,7 @@ def best_of(actions: Tensor, q: Tensor) -> Tensor:
 class FlowBC(Algorithm):
     name = "flow_bc"
     Params = FlowBCParams
-    batch_fields = ("observations", "actions")
+    batch_fields: tuple[str, ...] = ("observations", "actions")
     acts_with = ("flow.velocity", "critics")
     reward_scaling = "deviation"
 

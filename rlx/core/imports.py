@@ -156,6 +156,8 @@ def load_function(name: str, key: str) -> Callable[..., Any]:
     else:
         with _loading(modules, source, key):
             module = _run_anew(modules[0]) if modules[0].path.endswith(".py") else importlib.import_module(source)
+    if attribute.endswith("<lambda>"):
+        raise ConfigError(f"{key} was a lambda, which a run cannot keep. Define it in a file, as file.py:name.")
     if not callable(function := getattr(module, attribute, None)):
         known = [found for found, value in vars(module).items() if callable(value)]
         raise ConfigError(f"{key}: {source} has no function {attribute}. {suggest(attribute, known)}")

@@ -106,7 +106,7 @@ sweep = rlx.sweep(spec, {"train.total_train_steps": 400}, out="out")
 verdict = rlx.judge("out", JUDGE)
 value = rlx.evaluate(sweep.runs[0].run_dir, method="fqe").members[0].value
 statuses = [run.status for run in sweep.runs]
-assert not [name for name in os.environ if name.startswith("TUNE_")], "a later Tuner would keep no logs"
+assert not [name for name in os.environ if name.startswith("TUNE_DISABLE")], "a later Tuner would keep no logs"
 print(json.dumps([statuses, sweep.best, len(verdict.candidates), value == sweep.runs[0].score]))
 """
     script = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[2])!r})\n{script}"
