@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include <initializer_list>
+#include <utility>
 
 #define UNROLLED _Pragma("GCC unroll 16")
 #if defined(__AVX__) && (LANES <= 8 || defined(__AVX512F__))

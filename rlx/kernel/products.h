@@ -86,7 +86,7 @@ static void dots(const float* slopes, const float* in, int64_t pitch, int column
     }
   }
   UNROLLED for (int r = 0; r < R; r++) {
-    Four row = totals(folded(sums[r][0]), folded(sums[r][1]), folded(sums[r][2]), folded(sums[r][3]));
+    Four row = totals(sums[r][0], sums[r][1], sums[r][2], sums[r][3]);
     if (C == 4) *(Four*)(out + r * inputs) += row;
     else UNROLLED for (int c = 0; c < C; c++) out[r * inputs + c] += row[c];
   }

@@ -24,11 +24,16 @@ static inline Four folded(Vector x) {
   return sum;
 }
 
-// The sum of each one's four values.
-static inline Four totals(Four a, Four b, Four c, Four d) {
-  Four ab = Four{a[0], b[0], a[1], b[1]} + Four{a[2], b[2], a[3], b[3]};
-  Four cd = Four{c[0], d[0], c[1], d[1]} + Four{c[2], d[2], c[3], d[3]};
-  return Four{ab[0], ab[1], cd[0], cd[1]} + Four{ab[2], ab[3], cd[2], cd[3]};
+// Adds lanes that are GAP apart. The sums from a and from b take turns, GAP at a time.
+template <int GAP, int... L>
+static inline Vector paired(Vector a, Vector b, std::integer_sequence<int, L...>) {
+  return Vector{(L & GAP ? b[L & ~GAP] : a[L])...} + Vector{(L & GAP ? b[L] : a[L | GAP])...};
+}
+
+// The sum of each one's lanes.
+static inline Four totals(Vector a, Vector b, Vector c, Vector d) {
+  constexpr auto lanes = std::make_integer_sequence<int, LANES>();
+  return folded(paired<2>(paired<1>(a, b, lanes), paired<1>(c, d, lanes), lanes));
 }
 
 static inline float total(Vector x) {
