@@ -4,6 +4,7 @@ python -m benchmarks.images [learning] [others] [storage] [speed] [--peer PYTHON
 """
 
 import argparse
+import itertools
 import json
 import logging
 import shutil
@@ -19,6 +20,7 @@ import rlx
 from benchmarks.chase import STEPS, play
 from benchmarks.harness.isolation import isolate
 from benchmarks.images_peer import BATCH, UPDATES, WARM_UP, arrays
+from benchmarks.speed.processes import process
 from rlx.config.loading import build_config
 from rlx.data.ingest import cache
 from rlx.data.ingest.loading import open_dataset
@@ -113,10 +115,9 @@ def own_update(name, seed):
 def speed(peer):
     """The libraries take turns, a round for each seed."""
     names, found = ("bc", "td3_bc", "iql"), {}
-    for seed in SEEDS:
-        calls = json.dumps([["update", name, seed] for name in names])
-        theirs = subprocess.check_output([peer, "-m", "benchmarks.images_peer", calls]).splitlines()[-1]
-        for name, (milliseconds, weights) in zip(names, json.loads(theirs), strict=True):
+    with process(peer, "images_peer") as d3rlpy:
+        for seed, name in itertools.product(SEEDS, names):
+            milliseconds, weights = d3rlpy("update", name, seed)
             own, own_weights = own_update(name, seed)
             assert own_weights == weights, "The two libraries' networks differ."
             found.setdefault(name, {"rlx_ms": [], "d3rlpy_ms": []})["rlx_ms"].append(own)

@@ -1,5 +1,6 @@
 """What every library is timed on. The peers' environment imports this too."""
 
+import functools
 import json
 import sys
 import time
@@ -8,6 +9,8 @@ from collections.abc import Callable
 import numpy as np
 
 OBSERVATIONS, ACTIONS, BATCH = 17, 6, 256
+ANSWER = "answer: "
+"""Starts a result's line, since the libraries print too."""
 
 
 def arrays(rows: int = 100_000) -> dict[str, np.ndarray]:
@@ -22,7 +25,7 @@ def arrays(rows: int = 100_000) -> dict[str, np.ndarray]:
     }
 
 
-def rate(work: Callable[[], int], seconds: float = 1.5) -> float:
+def rate(work: Callable[[], int], seconds: float = 0.5) -> float:
     """Units a second. `work` does some and says how many; its first call is a warm-up."""
     work()
     done, started = 0, time.perf_counter()
@@ -31,7 +34,14 @@ def rate(work: Callable[[], int], seconds: float = 1.5) -> float:
     return done / (time.perf_counter() - started)
 
 
+def timed(prepare: Callable[..., Callable[[], int]]) -> Callable[..., float]:
+    """The rate of the work that `prepare` returns. It is prepared once for each set of arguments."""
+    prepared = functools.cache(prepare)
+    return functools.wraps(prepare)(lambda *arguments: rate(prepared(*arguments)))
+
+
 def serve(*functions: Callable) -> None:
-    """Make the calls that the command line lists as JSON, and print their results as its last line."""
+    """Answer each line of the input, which is a call as JSON, with a line that has its result."""
     named = {function.__name__: function for function in functions}
-    print(json.dumps([named[name](*arguments) for name, *arguments in json.loads(sys.argv[1])]))
+    for name, *arguments in map(json.loads, sys.stdin):
+        print(ANSWER + json.dumps(named[name](*arguments)), flush=True)

@@ -36,7 +36,7 @@ def fit(name: str, width: int, steps: int, seed: int = 0, **own: float) -> list[
 def updates(name: str, width: int, one_dnn: bool) -> float:
     """`one_dnn` lends it the switch in rlx/core/cpu.py."""
     torch.backends.mkldnn.matmul.fp32_precision = "bf16" if one_dnn else "none"
-    steps = 14 if name == "cql" else 160
+    steps = 8 if name == "cql" else 60
     times = fit(name, width, steps + 4)
     return steps / (times[-1] - times[3])
 

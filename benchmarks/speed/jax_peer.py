@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from benchmarks.speed.common import ACTIONS, BATCH, OBSERVATIONS, arrays, rate, serve
+from benchmarks.speed.common import ACTIONS, BATCH, OBSERVATIONS, arrays, serve, timed
 
 STEPS, ADAM = 32, optax.adam(3e-4)
 
@@ -74,7 +74,8 @@ def iql(state, key, data):
     return track(descend(state, "critics", lambda own: ((twin(own, s, a) - y) ** 2).mean(1).sum()), "critics")
 
 
-def updates(name: str, width: int, members: int) -> float:
+@timed
+def updates(name: str, width: int, members: int):
     def begin(key):
         keys = jax.random.split(key, 4)
         state = {
@@ -101,7 +102,7 @@ def updates(name: str, width: int, members: int) -> float:
         carried = jax.block_until_ready(run(*carried, data))
         return STEPS * members
 
-    return rate(work)
+    return work
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """rlx's side."""
 
+import functools
 import time
+from collections.abc import Callable
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.speed.common import arrays, rate, serve
+from benchmarks.speed.common import arrays, rate, serve, timed
 from rlx.config.loading import build_config
 from rlx.core.cpu import updating
 from rlx.data.ingest.loading import open_dataset
@@ -20,14 +22,15 @@ def make_loop(name: str, width: int, members: int, settings: dict | None = None)
     return OfflineJob.check(config, dataset).start()
 
 
-def updates(name: str, width: int, members: int, settings: dict | None = None) -> float:
-    loop, steps = make_loop(name, width, members, settings), 4 if name == "cql" else 32
+@timed
+def updates(name: str, width: int, members: int, precision: str = "float32") -> Callable[[], int]:
+    loop, steps = make_loop(name, width, members, {"train.precision": precision}), 4 if name == "cql" else 32
 
     def work() -> int:
         loop.run(loop.step + steps)
         return steps * members
 
-    return rate(work)
+    return work
 
 
 def gpu_updates(name: str, width: int, members: int) -> float:
@@ -41,6 +44,7 @@ def gpu_updates(name: str, width: int, members: int) -> float:
     return rate(work, 5)
 
 
+@functools.cache
 def arithmetic(name: str, width: int) -> float:
     """The floating-point operations in the matrix products of one member's update."""
     loop = make_loop(name, width, 1)
@@ -58,8 +62,8 @@ def product_rate() -> float:
         return 4 * 256**3
 
     with updating():
-        tuned = rate(work, 0.5)
-    return max(tuned, rate(work, 0.5))
+        tuned = rate(work)
+    return max(tuned, rate(work, 0.1))
 
 
 def scaling(path: str, steps: int) -> tuple[float, float]:

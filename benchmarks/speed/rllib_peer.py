@@ -1,5 +1,7 @@
 """RLlib's own IQL: its Learner alone, on ready batches, and so without the cost of its data pipeline."""
 
+from collections.abc import Callable
+
 import gymnasium
 import numpy as np
 import torch
@@ -7,10 +9,11 @@ from ray.rllib.algorithms.iql import IQLConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.policy.sample_batch import SampleBatch
 
-from benchmarks.speed.common import ACTIONS, BATCH, OBSERVATIONS, arrays, rate, serve
+from benchmarks.speed.common import ACTIONS, BATCH, OBSERVATIONS, arrays, serve, timed
 
 
-def updates(width: int) -> float:
+@timed
+def updates(width: int) -> Callable[[], int]:
     """Its critic encodes states and actions apart. With one layer each, it has about as many weights as rlx's IQL."""
     spaces = gymnasium.spaces.Box(-np.inf, np.inf, (OBSERVATIONS,)), gymnasium.spaces.Box(-1, 1, (ACTIONS,))
     config = IQLConfig().environment(observation_space=spaces[0], action_space=spaces[1]).training(tau=0.005)
@@ -25,7 +28,7 @@ def updates(width: int) -> float:
         learner.update(batch=SampleBatch({**columns, "new_obs": data["observations"][rows + 1]}).as_multi_agent())
         return 1
 
-    return rate(work)
+    return work
 
 
 if __name__ == "__main__":

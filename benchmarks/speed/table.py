@@ -5,6 +5,7 @@ import platform
 import re
 import statistics
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import psutil
 import torch
@@ -13,7 +14,23 @@ from benchmarks.harness import ROOT
 
 SIZES, SWEEP_STEPS = {256: 4, 64: 8}, 20_000
 """rlx's members for each width of network."""
-CASES = [("td3_bc", 256), ("iql", 256), ("td3_bc", 64), ("iql", 64), ("bc", 256), ("cql", 256)]
+
+
+class Row(NamedTuple):
+    peer: str
+    name: str
+    width: int
+    precision: str = "float32"
+
+
+_BOTH = ("td3_bc", "iql")
+ROWS = [
+    *(Row(peer, name, 256) for name in _BOTH for peer in ("d3rlpy", "JAX", "its products alone")),
+    Row("RLlib's IQL", "iql", 256),
+    *(Row("d3rlpy", name, 256, "bfloat16") for name in _BOTH),
+    *(Row(peer, name, 64) for name in _BOTH for peer in ("d3rlpy", "JAX")),
+    *(Row("d3rlpy", name, 256) for name in ("bc", "cql")),
+]
 
 
 def spread(values: Iterable[float], form: str) -> str:
@@ -28,19 +45,10 @@ def compared(work: str, peer: str, pairs: list[tuple[float, float]]) -> str:
 
 
 def update_rows(rounds: list[dict]) -> Iterator[str]:
-    for name, width in CASES:
-        work, key = f"`{name}`, 2×{width}, {SIZES[width]} members", f"{name} {width}"
-        peers = {"d3rlpy": (lambda r, key=key: max(r[f"d3rlpy {key}"], r.get(f"lent {key}", 0)))}
-        if name in ("td3_bc", "iql"):
-            peers["JAX"] = lambda r, key=key, width=width: max(r[f"jax {key} {k}"] for k in (1, SIZES[width]))
-        if f"bfloat16 {name}" in rounds[0] and width == 256:
-            yield compared(f"{work}, bfloat16", "d3rlpy", [(r[f"bfloat16 {name}"], peers["d3rlpy"](r)) for r in rounds])
-        if width == 256 and name in ("td3_bc", "iql"):
-            peers["its products alone"] = lambda r, name=name: r["products"] / r[f"arithmetic {name}"]
-        if (name, width) == ("iql", 256):
-            peers["RLlib's IQL"] = lambda r: r["rllib"]
-        for peer, theirs in peers.items():
-            yield compared(work, peer, [(timing[f"rlx {key}"], theirs(timing)) for timing in rounds])
+    for timings in zip(*(timing["rows"] for timing in rounds), strict=True):
+        peer, name, width, precision = timings[0][0]
+        work = f"`{name}`, 2×{width}, {SIZES[width]} members" + ("" if precision == "float32" else f", {precision}")
+        yield compared(work, peer, [pair for _, pair in timings])
 
 
 def lines(found: dict[str, list[dict]]) -> Iterator[str]:
