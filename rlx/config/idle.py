@@ -86,6 +86,9 @@ def _idle_parts(config: Config) -> Iterator[str]:
     needs_discount = "q" in phases or any(getattr(ope, method).discount is None for method in ope.methods)
     unread = () if name == "flow_bc" and getattr(config.hp, "candidates", 1) > 1 else _UNREAD.get(name, ())
     yield from (key for key in unread if not (key == "train.discount" and needs_discount))
+    depths = [len(sizes) for key, sizes in vars(config.hp).items() if key.endswith("hidden_sizes")]
+    if depths and not phases and (config.model.network or max(depths) < 2):  # no products between hidden layers
+        yield "train.precision"
     if name not in _WITH_MODEL_BUFFER:
         yield "train.model_buffer_size"
     if name in ("cql", "cal_ql") and not getattr(config.hp, "lagrange", True):

@@ -33,6 +33,7 @@ SHARED = {
     "train": {"discount": 0.5, "n_step": 3, "update_rate": 0.5, "batch_size": 7, "weight_decays": 0.1},
     "train.model_buffer_size": 9,
     "train.phase_seed": 1,
+    "train.precision": "bfloat16",
     "data.reward_scaling": "times_100",
 }
 BRIEF = {"train.total_train_steps": 6, "eval.n_eval_episodes": 0, "train.summary_freq": 2}
@@ -65,6 +66,20 @@ def assert_offline(name, path, settings):
         return rlx.train(name, path, overrides, out=out)
 
     assert_idle_keys_change_nothing(name, "cartpole" in path.name, {**small(name), **BRIEF, **settings}, train)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "idle"),
+    [
+        ("iql", {}, False),
+        ("iql", {"hp.actor_hidden_sizes": [8]}, False),
+        ("iql", {"hp.hidden_sizes": [8]}, True),
+        ("iql", {"model.network": "torch.nn:Linear"}, True),
+        ("dt", {}, True),
+    ],
+)
+def test_bfloat16_is_idle_without_two_hidden_layers_of_an_mlp(name, settings, idle):
+    assert ("train.precision" in idle_keys(config_of(name, {**settings, "train.precision": "bfloat16"}))) == idle
 
 
 def test_idle_keys_change_nothing_offline(case):
