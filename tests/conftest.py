@@ -20,27 +20,18 @@ FORMS = [
 QUICK_FORMS = {("bc", False), ("td3_bc", False), ("iql", False), ("cql", True), ("mopo", False)}
 """The quick tier runs the shared suite on these alone."""
 
-WITH_SERVICES = {
-    "test_auto",
-    "test_cluster_files",
-    "test_damage",
-    "test_docs",
-    "test_formats_rllib",
-    "test_online",
-    "test_recovery",
-    "test_rllib",
-    "test_sb3",
-    "test_schedulers",
-    "test_secrets",
-    "test_standing",
-    "test_stores",
-    "test_sweep",
-    "test_team",
-    "test_tracking",
-    "test_tune_configs",
-    "test_tutorial",
+WITHOUT_SERVICES = {
+    "test_algorithms",
+    "test_data_gap",
+    "test_hyperparameters",
+    "test_known_answers",
+    "test_svg_and_caps",
+    "test_judge",
+    "test_kernel",
+    "test_training_on_images",
+    "test_cnn_policy",
 }
-"""The slow tests in these files may start Ray, or a server that they stop and start again."""
+"""The slow tests in these files start no server, so any worker may run them."""
 
 HOME = isolate()
 
@@ -50,9 +41,9 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that start such services run one after another, on one worker."""
+    """Tests that start Ray or a server run one after another, on one worker."""
     for item in items:
-        if item.get_closest_marker("slow") and item.path.stem in WITH_SERVICES:
+        if item.get_closest_marker("slow") and item.path.stem not in WITHOUT_SERVICES:
             item.add_marker(pytest.mark.xdist_group("services"))
         if "case" in item.fixturenames and item.callspec.params["case"] not in QUICK_FORMS:
             item.add_marker(pytest.mark.slow)
