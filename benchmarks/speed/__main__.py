@@ -103,9 +103,9 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=ROOT / "runs/speed")
     arguments = parser.parse_intermixed_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
+    peer = arguments.peer and str(Path(arguments.peer).absolute())
     for name in arguments.parts:
         (measure, rounds), found = parts[name], []
-        peer = arguments.peer and str(Path(arguments.peer).absolute())
         with tempfile.TemporaryDirectory() as scratch:
             os.environ["RLX_CACHE"] = scratch
             for timing in itertools.islice(measure(peer, Path(scratch)), arguments.rounds or rounds):
